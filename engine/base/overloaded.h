@@ -1,0 +1,13 @@
+#pragma once
+
+namespace tessera {
+
+// A visitor for std::visit, made of lambdas.
+template <typename... Cases>
+struct Overloaded : Cases... {
+  using Cases::operator()...;
+};
+template <typename... Cases>
+Overloaded(Cases...) -> Overloaded<Cases...>;
+
+}  // namespace tessera
