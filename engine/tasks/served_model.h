@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -15,6 +16,7 @@
 namespace tessera {
 
 class Backend;
+class Tokenizer;
 
 enum class Task : uint8_t {
   kTranslate,
@@ -35,6 +37,14 @@ struct ModelInfo {
   std::vector<std::pair<std::string, std::string>> language_pairs;  // Source, target.
 };
 
+// What a model that writes tokens is made of, for tools that drive it themselves.
+struct LanguageParts {
+  Decoder* decoder = nullptr;
+  const Tokenizer* tokenizer = nullptr;
+  // Set for an encoder-decoder: the first token of its decoder.
+  std::optional<int32_t> start_token;
+};
+
 // Gets each new part of a stream. Runs on the device's thread, so it must be quick.
 using GenerateSink = std::function<void(GenerateResponse)>;
 
@@ -48,6 +58,8 @@ class ServedModel {
   virtual const ModelInfo& info() const = 0;
   // Every compiled graph, by name, for inspection.
   virtual std::vector<std::pair<std::string, Runner*>> runners() const = 0;
+  // Nothing unless the model writes tokens.
+  virtual std::optional<LanguageParts> language_parts() const { return std::nullopt; }
 
   virtual absl::StatusOr<std::vector<int32_t>> Tokenize(std::string_view text) const;
   virtual void Translate(const TranslateRequest& request, const std::shared_ptr<Job>& job,

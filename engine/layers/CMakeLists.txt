@@ -1,0 +1,1 @@
+tessera_library(layers PUBLIC tessera_graph)

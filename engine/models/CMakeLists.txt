@@ -1,0 +1,1 @@
+tessera_library(models PUBLIC tessera_graph PRIVATE tessera_layers)
