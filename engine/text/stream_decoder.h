@@ -16,7 +16,7 @@ class StreamDecoder {
  public:
   // The output continues `prompt`, so its first space is kept.
   explicit StreamDecoder(const Tokenizer& tokenizer, std::span<const int32_t> prompt = {},
-                         const DecodeOptions& options = {});
+                         const DetokenizeOptions& options = {});
   StreamDecoder(StreamDecoder&&) noexcept;
   StreamDecoder& operator=(StreamDecoder&&) noexcept;
   ~StreamDecoder();

@@ -32,7 +32,7 @@ struct Encoding {
   bool truncated = false;
 };
 
-struct DecodeOptions {
+struct DetokenizeOptions {
   bool skip_special_tokens = true;
 };
 
@@ -50,7 +50,7 @@ class Tokenizer {
                                       const EncodeOptions& options = {}) const;
 
   // Always valid UTF-8. Ids outside the vocabulary give no text.
-  std::string Decode(std::span<const int32_t> ids, const DecodeOptions& options = {}) const;
+  std::string Decode(std::span<const int32_t> ids, const DetokenizeOptions& options = {}) const;
 
   // One more than the largest id.
   int size() const;
