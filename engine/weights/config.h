@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <string>
@@ -28,6 +29,7 @@ class Config {
 
   int Int(std::string_view key) const;
   int Int(std::string_view key, int fallback) const;
+  int64_t Int64(std::string_view key, int64_t fallback) const;
   // An Int that must be positive, such as a width or a number of heads.
   int Size(std::string_view key) const;
   int Size(std::string_view key, int fallback) const;
@@ -39,6 +41,7 @@ class Config {
 
   // A missing key gives `fallback`, and a lone value a list of one.
   std::vector<int> Ints(std::string_view key, std::vector<int> fallback = {}) const;
+  std::vector<int64_t> Int64s(std::string_view key) const;
   std::vector<double> Floats(std::string_view key, std::vector<double> fallback = {}) const;
   std::vector<std::string> Strings(std::string_view key) const;
 
@@ -57,6 +60,15 @@ class Config {
 
  private:
   struct Document;
+
+  const nlohmann::ordered_json* Find(std::string_view key) const;
+  Config Nested(const nlohmann::ordered_json& object, std::string_view name) const;
+  void Fail(std::string_view key, std::string_view problem) const;
+  void Require(std::string_view key) const;
+  template <typename T>
+  T Value(std::string_view key, T fallback) const;
+  template <typename T>
+  std::vector<T> List(std::string_view key, std::vector<T> fallback) const;
 
   std::shared_ptr<Document> document_;
   const nlohmann::ordered_json* object_ = nullptr;

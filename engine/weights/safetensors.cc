@@ -1,0 +1,66 @@
+// Safetensors: the header's length in 8 bytes, a JSON header, then the tensors' bytes.
+#include <cstring>
+
+#include "absl/strings/str_join.h"
+#include "engine/weights/config.h"
+#include "engine/weights/formats.h"
+
+namespace tessera {
+namespace {
+
+constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+
+StoredType TypeNamed(std::string_view name) {
+  if (name == "F64") return StoredType::kFloat64;
+  if (name == "F32") return StoredType::kFloat32;
+  if (name == "F16") return StoredType::kFloat16;
+  return name == "BF16" ? StoredType::kBfloat16 : StoredType::kOther;
+}
+
+absl::StatusOr<StoredTensor> ReadTensor(const Config& entry, const MappedFile& file,
+                                        std::string_view body) {
+  StoredTensor tensor = {.shape = entry.Int64s("shape"), .type_name = entry.String("dtype")};
+  tensor.type = TypeNamed(tensor.type_name);
+  const std::vector<int64_t> range = entry.Int64s("data_offsets");
+  TESSERA_RETURN_IF_ERROR(entry.status());
+  if (range.size() != 2 || range[0] < 0 || range[0] > range[1] || range[1] > std::ssize(body)) {
+    return InvalidArgument("data_offsets [", absl::StrJoin(range, ", "), "] lie outside the ",
+                           body.size(), " bytes of data; is the file cut short?");
+  }
+  const int64_t bytes = range[1] - range[0];
+  const std::optional<int64_t> count = CountElements(tensor.shape);
+  if (!count || (tensor.type != StoredType::kOther && *count * SizeOf(tensor.type) != bytes)) {
+    return InvalidArgument("shape [", absl::StrJoin(tensor.shape, ", "), "] of ", tensor.type_name,
+                           " does not match its ", bytes, " bytes");
+  }
+  tensor.data = file.Share(body.substr(range[0]));
+  return tensor;
+}
+
+}  // namespace
+
+absl::StatusOr<Checkpoint> ReadSafetensors(const MappedFile& file) {
+  uint64_t header_bytes = 0;
+  if (file.bytes.size() < sizeof(header_bytes)) {
+    return InvalidArgument("not a safetensors file: it has only ", file.bytes.size(), " bytes");
+  }
+  std::memcpy(&header_bytes, file.bytes.data(), sizeof(header_bytes));
+  const std::string_view rest = file.bytes.substr(sizeof(header_bytes));
+  if (header_bytes > std::min<uint64_t>(rest.size(), kMaxHeaderBytes)) {
+    return InvalidArgument("not a safetensors file, or cut short: its header claims ", header_bytes,
+                           " of its ", file.bytes.size(), " bytes");
+  }
+  TESSERA_ASSIGN_OR_RETURN(const Config header,
+                           Config::Parse(rest.substr(0, header_bytes), "header"));
+  Checkpoint checkpoint;
+  for (const std::string& name : header.Keys()) {
+    if (name == "__metadata__") continue;
+    absl::StatusOr<StoredTensor> tensor =
+        ReadTensor(header.Child(name), file, rest.substr(header_bytes));
+    if (!tensor.ok()) return WithContext(tensor.status(), Cat("tensor ", name));
+    checkpoint.emplace(name, *std::move(tensor));
+  }
+  return checkpoint;
+}
+
+}  // namespace tessera
