@@ -30,6 +30,12 @@ int HeadDim(Value x, int heads) {
   return 1;
 }
 
+float ReadEpsilon(const Config& config, std::string_view key, double fallback) {
+  const double epsilon = config.Float(key, fallback);
+  if (epsilon < 0 || epsilon > 1) config.Refuse(key, "it must be from 0 to 1");
+  return epsilon;
+}
+
 Value MultiHeadAttention(const Scope& s, const AttentionNames& names, Value queries, Value keys,
                          Value values, AttentionOptions options) {
   const Value q = Linear(s / names.query, queries);

@@ -7,6 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "engine/graph/functions.h"
+#include "engine/weights/config.h"
 
 namespace tessera {
 
@@ -15,6 +16,8 @@ namespace tessera {
 int LayerCount(const Scope& layers, int configured);
 // The width of each of `heads` equal heads of x. Fails the builder unless they divide it.
 int HeadDim(Value x, int heads);
+// A norm's epsilon. One outside [0, 1] is refused in `config`.
+float ReadEpsilon(const Config& config, std::string_view key, double fallback);
 
 struct AttentionNames {
   std::string_view query = "q_proj";

@@ -2,6 +2,8 @@
 // each linear map transposed, and one map for queries, keys and values together.
 
 #include <cmath>
+#include <memory>
+#include <numeric>
 
 #include "engine/layers/activations.h"
 #include "engine/layers/transformer.h"
@@ -17,8 +19,34 @@ struct Gpt2Config {
   bool scale_by_depth;
 };
 
+// The transpose of "weight". Reading one column would touch as much memory as reading a band of
+// them, so each thread keeps the last band that it read.
+Matrix ReadTransposed(const Scope& s, int inputs) {
+  const int outputs = s.ReadMatrix("weight", inputs).columns();
+  const int width = std::gcd(outputs, 32);
+  const auto pieces = std::make_shared<const Matrix>(s.ReadMatrix("weight", Scope::kAny, width));
+  return Matrix(outputs, inputs, [=](int output, std::span<float> row) {
+    thread_local struct {
+      std::weak_ptr<const Matrix> source;
+      int index = 0;
+      std::vector<float> values;  // [inputs, width]
+    } band;
+    if (band.index != output / width || band.source.lock() != pieces) {
+      band.source = pieces;
+      band.index = output / width;
+      band.values.resize(static_cast<size_t>(inputs) * width);
+      for (int i = 0; i < inputs; ++i) {
+        pieces->ReadRow(i * (outputs / width) + band.index,
+                        std::span(band.values).subspan(i * width));
+      }
+    }
+    const float* column = &band.values[output % width];
+    for (int i = 0; i < inputs; ++i) row[i] = column[i * width];
+  });
+}
+
 Value TransposedLinear(const Scope& s, Value x) {
-  const Matrix weight = s.ReadTransposed("weight");
+  const Matrix weight = ReadTransposed(s, x.channels());
   return Linear({.weight = weight, .bias = s.ReadVector("bias", weight.rows())}, x, s.path());
 }
 

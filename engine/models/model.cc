@@ -31,6 +31,8 @@ constexpr Architecture kArchitectures[] = {
     {"LlamaForCausalLM", Build<BuildLlama>},
     {"LlamaForSequenceClassification", Build<BuildLlamaClassifier>},
     {"MarianMTModel", Build<BuildMarian>},
+    {"MBartForConditionalGeneration", Build<BuildMBart>},
+    {"PegasusForConditionalGeneration", Build<BuildPegasus>},
     {"T5ForConditionalGeneration", Build<BuildT5>},
     {"T5WithLMHeadModel", Build<BuildT5>},
 };

@@ -54,7 +54,7 @@ int Bucket(int distance, int buckets, int max_distance) {
 AttentionOptions SelfAttentionOptions(const Scope& stack, const T5Config& c, bool causal) {
   AttentionOptions options = {.head_dim = c.head_dim, .scale = 1};
   const Scope s = stack / "block.0.layer.0.SelfAttention.relative_attention_bias";
-  const Matrix table = s.ReadMatrix("weight");  // [buckets, heads]
+  const Matrix table = s.ReadMatrix("weight");                   // [buckets, heads]
   const int buckets = causal ? table.rows() : table.rows() / 2;  // In each direction.
   if (buckets < 2 || buckets / 2 >= c.max_distance) {
     s.builder().Fail(InvalidArgument(s.path(), " has ", table.rows(),

@@ -47,5 +47,7 @@ absl::StatusOr<LanguageModel> BuildGpt2(const Config& config, const Checkpoint& 
 absl::StatusOr<LanguageModel> BuildT5(const Config& config, const Checkpoint& weights);
 absl::StatusOr<LanguageModel> BuildBart(const Config& config, const Checkpoint& weights);
 absl::StatusOr<LanguageModel> BuildMarian(const Config& config, const Checkpoint& weights);
+absl::StatusOr<LanguageModel> BuildMBart(const Config& config, const Checkpoint& weights);
+absl::StatusOr<LanguageModel> BuildPegasus(const Config& config, const Checkpoint& weights);
 
 }  // namespace tessera
