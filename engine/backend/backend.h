@@ -96,9 +96,15 @@ class Backend {
   // `fill` writes the bytes to host memory that the back end lends it.
   virtual void Upload(std::byte* to, size_t bytes, absl::FunctionRef<void(std::byte*)> fill) = 0;
   virtual void Copy(std::byte* to, const std::byte* from, size_t bytes) = 0;
-  // The bytes in host memory, valid until the next call to this back end or its kernels.
+  // The bytes in host memory, valid until the next Upload, Copy, Download or kernel.
   virtual absl::StatusOr<const std::byte*> Download(const std::byte* from, size_t bytes) = 0;
   virtual absl::Status Synchronize() = 0;
+
+  // Spreads the host's work between runs over the back end's threads, if it has any. `task` must
+  // not call the back end.
+  virtual void ParallelFor(int count, absl::FunctionRef<void(int index)> task) {
+    for (int index = 0; index < count; ++index) task(index);
+  }
 
   // Null for an InputOp. The kernel keeps no reference to the graph.
   virtual absl::StatusOr<std::unique_ptr<Kernel>> Prepare(const Graph& graph, const Node& node) = 0;

@@ -170,4 +170,29 @@ using Op = std::variant<InputOp, EmbedOp, GatherOp, ConcatOp, UnfoldOp, Quantize
                         ConvOp, DepthwiseConvOp, MaxPoolOp, ResizeOp, NormOp, AffineOp, UnaryOp,
                         BinaryOp, MeanOp, SoftmaxOp, RopeOp, KvWriteOp, AttentionOp>;
 
+// Parts that several kinds of op have, or null. `AnyOp` is Op or const Op.
+
+template <typename AnyOp>
+auto* LinearOf(AnyOp& op) {
+  auto* conv = std::get_if<ConvOp>(&op);
+  return conv != nullptr ? &conv->linear : std::get_if<LinearOp>(&op);
+}
+
+// The activation that the op applies last.
+template <typename AnyOp>
+auto ResultActivation(AnyOp& op) -> decltype(&LinearOf(op)->activation) {
+  if (auto* linear = LinearOf(op)) return &linear->activation;
+  if (auto* depthwise = std::get_if<DepthwiseConvOp>(&op)) return &depthwise->activation;
+  if (auto* binary = std::get_if<BinaryOp>(&op)) return &binary->activation;
+  if (auto* unary = std::get_if<UnaryOp>(&op)) return &unary->activation;
+  return nullptr;
+}
+
+template <typename AnyOp>
+auto SlotOf(AnyOp& op) -> decltype(&std::get_if<KvWriteOp>(&op)->slot) {
+  if (auto* write = std::get_if<KvWriteOp>(&op)) return &write->slot;
+  auto* attention = std::get_if<AttentionOp>(&op);
+  return attention != nullptr && attention->cache ? &*attention->cache : nullptr;
+}
+
 }  // namespace tessera

@@ -31,7 +31,10 @@ constexpr int RotationBlock(int width) {
 // Fixed random factors of +1 and -1. Channel c takes number c % kRotationSignPeriod.
 std::span<const float, kRotationSignPeriod> RotationSigns();
 
-// Multiplies by the signs and by float(1 / sqrt(block)), then applies the butterflies
+// 1 / sqrt(block).
+float RotationNorm(int block);
+
+// Multiplies by the signs and by RotationNorm(block), then applies the butterflies
 // (a, b) -> (a + b, a - b) at distances 1, 2, 4, ... within each block. This is orthogonal.
 void Rotate(std::span<float> row);
 // The inverse: butterflies first.

@@ -13,7 +13,7 @@ struct CompileOptions {
 // Runs the passes below, in order.
 Graph Compile(Graph graph, const CompileOptions& options);
 
-// Drops the nodes that no output or cache write depends on.
+// Drops the nodes that no output or cache write depends on, and puts the inputs first.
 void RemoveDeadNodes(Graph& graph);
 // Moves each Gather above the row-wise ops before it, so that unread rows are never computed.
 void DropDeadRows(Graph& graph);

@@ -82,6 +82,9 @@ class Runner {
   std::unique_ptr<State> state_;
 };
 
+// A float32 value on the host, to be read before the back end is used again.
+absl::StatusOr<TensorView> DownloadView(Backend& backend, TensorView view);
+
 std::vector<InputRows> AsInputRows(std::span<const HostTensor> tensors);
 
 }  // namespace tessera

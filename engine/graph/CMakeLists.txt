@@ -1,0 +1,1 @@
+tessera_library(graph PUBLIC tessera_weights)

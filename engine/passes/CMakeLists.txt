@@ -1,0 +1,1 @@
+tessera_library(passes PUBLIC tessera_graph)

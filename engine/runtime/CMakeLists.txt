@@ -1,0 +1,1 @@
+tessera_library(runtime PUBLIC tessera_passes tessera_backend)
