@@ -1,0 +1,29 @@
+// From a segmenter's coarse grid of values, [height * width, channels], to a full-size mask.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "engine/base/tensor.h"
+#include "engine/image/image.h"
+
+namespace tessera {
+
+// The softmax of each row.
+HostTensor Softmax(const HostTensor& logits);
+HostTensor Sigmoid(const HostTensor& logits);
+
+// What one channel won.
+struct Territory {
+  int64_t area = 0;
+  double weight = 0;  // Summed over the area.
+};
+
+// Resizes every channel to the mask's size, bilinearly with half-pixel centres as PyTorch does, and
+// writes for each pixel 1 + the first channel that is largest there. The resized channels are never
+// stored, and only those that can win between four grid points are computed. `weights`, if given,
+// has the shape of `values` and is resized alike. Returns a territory per channel.
+std::vector<Territory> UpsampleArgmax(const HostTensor& values, const HostTensor* weights,
+                                      Mask& mask);
+
+}  // namespace tessera
