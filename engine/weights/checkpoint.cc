@@ -17,7 +17,7 @@ absl::StatusOr<Checkpoint> ReadShard(const fs::path& path) {
   if (file.bytes.starts_with("version https://git-lfs")) {
     return InvalidArgument("this is a Git LFS pointer; fetch the weights with `git lfs pull`");
   }
-  return ReadSafetensors(file);
+  return path.extension() == ".safetensors" ? ReadSafetensors(file) : ReadPyTorch(file);
 }
 
 }  // namespace

@@ -24,6 +24,7 @@ absl::StatusOr<std::vector<std::string>> ListShards(const std::filesystem::path&
                                                     const std::string& weight_file);
 
 absl::StatusOr<Checkpoint> ReadSafetensors(const MappedFile& file);
+absl::StatusOr<Checkpoint> ReadPyTorch(const MappedFile& file);
 
 // Bytes per element, or 0 for kOther.
 constexpr int64_t SizeOf(StoredType type) {

@@ -1,7 +1,6 @@
 // Safetensors: the header's length in 8 bytes, a JSON header, then the tensors' bytes.
-#include <cstring>
-
 #include "absl/strings/str_join.h"
+#include "engine/weights/byte_reader.h"
 #include "engine/weights/config.h"
 #include "engine/weights/formats.h"
 
@@ -40,23 +39,18 @@ absl::StatusOr<StoredTensor> ReadTensor(const Config& entry, const MappedFile& f
 }  // namespace
 
 absl::StatusOr<Checkpoint> ReadSafetensors(const MappedFile& file) {
-  uint64_t header_bytes = 0;
-  if (file.bytes.size() < sizeof(header_bytes)) {
-    return InvalidArgument("not a safetensors file: it has only ", file.bytes.size(), " bytes");
-  }
-  std::memcpy(&header_bytes, file.bytes.data(), sizeof(header_bytes));
-  const std::string_view rest = file.bytes.substr(sizeof(header_bytes));
-  if (header_bytes > std::min<uint64_t>(rest.size(), kMaxHeaderBytes)) {
+  ByteReader in(file.bytes);
+  const uint64_t header_bytes = in.Unsigned(8);
+  const std::string_view header_text = in.Take(header_bytes);
+  if (!in.ok() || header_bytes > kMaxHeaderBytes) {
     return InvalidArgument("not a safetensors file, or cut short: its header claims ", header_bytes,
                            " of its ", file.bytes.size(), " bytes");
   }
-  TESSERA_ASSIGN_OR_RETURN(const Config header,
-                           Config::Parse(rest.substr(0, header_bytes), "header"));
+  TESSERA_ASSIGN_OR_RETURN(const Config header, Config::Parse(header_text, "header"));
   Checkpoint checkpoint;
   for (const std::string& name : header.Keys()) {
     if (name == "__metadata__") continue;
-    absl::StatusOr<StoredTensor> tensor =
-        ReadTensor(header.Child(name), file, rest.substr(header_bytes));
+    absl::StatusOr<StoredTensor> tensor = ReadTensor(header.Child(name), file, in.rest());
     if (!tensor.ok()) return WithContext(tensor.status(), Cat("tensor ", name));
     checkpoint.emplace(name, *std::move(tensor));
   }
