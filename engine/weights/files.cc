@@ -52,13 +52,28 @@ absl::Status FileError(std::string_view action, const fs::path& file) {
 absl::StatusOr<OpenFile> OpenFile::Open(const fs::path& file, int flags) {
   const int descriptor = open(file.c_str(), flags | O_CLOEXEC, 0666);
   if (descriptor < 0) return FileError("open", file);
-  return OpenFile(descriptor);
+  return OpenFile(descriptor, file);
 }
 
-OpenFile::OpenFile(OpenFile&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
+OpenFile::OpenFile(int descriptor, fs::path path)
+    : descriptor_(descriptor), path_(std::move(path)) {}
+
+OpenFile::OpenFile(OpenFile&& other) noexcept
+    : descriptor_(std::exchange(other.descriptor_, -1)), path_(std::move(other.path_)) {}
 
 OpenFile::~OpenFile() {
   if (descriptor_ >= 0) close(descriptor_);
+}
+
+absl::Status OpenFile::Write(int64_t position, std::string_view bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count =
+        TEMP_FAILURE_RETRY(pwrite(descriptor_, bytes.data(), bytes.size(), position));
+    if (count < 0) return FileError("write", path_);
+    bytes.remove_prefix(count);
+    position += count;
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<MappedFile> MapFile(const fs::path& file) {

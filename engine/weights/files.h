@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <string>
@@ -34,11 +35,13 @@ class OpenFile {
   ~OpenFile();
 
   int descriptor() const { return descriptor_; }
+  absl::Status Write(int64_t position, std::string_view bytes) const;
 
  private:
-  explicit OpenFile(int descriptor) : descriptor_(descriptor) {}
+  OpenFile(int descriptor, std::filesystem::path path);
 
   int descriptor_;
+  std::filesystem::path path_;
 };
 
 // A whole file, mapped read-only for as long as any copy or Share() of it lives.

@@ -6,13 +6,14 @@
 #include <string>
 #include <string_view>
 
+#include "absl/time/time.h"
 #include "engine/base/status.h"
 
 namespace tessera {
 
 struct HubOptions {
-  // Reads HF_HUB_CACHE, HF_HOME, HF_ENDPOINT, HF_TOKEN or the token file, HF_HUB_OFFLINE and the
-  // CA bundle variables, as the Python client does. libcurl reads the proxy variables itself.
+  // Reads HF_HUB_CACHE, HF_HOME, HF_ENDPOINT, HF_TOKEN or the token file, HF_HUB_OFFLINE,
+  // HF_HUB_DOWNLOAD_TIMEOUT and the CA bundle variables. libcurl reads the proxy variables itself.
   static HubOptions FromEnvironment();
 
   std::filesystem::path cache_dir;  // Holds the "models--owner--name" folders.
@@ -22,7 +23,9 @@ struct HubOptions {
   bool offline = false;
   // Asks the hub where a branch points now, even if the model is cached.
   bool refresh = false;
-  std::FILE* progress = stderr;  // Null for silence.
+  int stall_seconds = 30;  // A transfer that is silent for this long has failed.
+  absl::Duration retry_delay = absl::Milliseconds(500);  // Doubles with each failure.
+  std::FILE* progress = stderr;                          // Null for silence.
 };
 
 struct ResolvedSource {

@@ -1,0 +1,3 @@
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+
+tessera_test(weights tessera_weights OpenSSL::Crypto)
