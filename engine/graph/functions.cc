@@ -256,16 +256,21 @@ Value GroupNorm(const Scope& s, Value x, int groups, float epsilon) {
   return Norm(std::move(op), x, s.path());
 }
 
-Value BatchNorm(const Scope& s, Value x, float epsilon) {
-  std::vector<float> scale = s.ReadVector("weight", x.channels());
-  std::vector<float> shift = s.ReadVector("bias", x.channels());
-  const std::vector<float> mean = s.ReadVector("running_mean", x.channels());
-  const std::vector<float> variance = s.ReadVector("running_var", x.channels());
+AffineOp ReadBatchNorm(const Scope& s, int channels, float epsilon) {
+  std::vector<float> scale = s.ReadVector("weight", channels);
+  std::vector<float> shift = s.ReadVector("bias", channels);
+  const std::vector<float> mean = s.ReadVector("running_mean", channels);
+  const std::vector<float> variance = s.ReadVector("running_var", channels);
   for (size_t c = 0; c < scale.size(); ++c) {
     scale[c] /= std::sqrt(variance[c] + epsilon);
     shift[c] -= mean[c] * scale[c];
   }
-  return Affine(x, std::move(scale), std::move(shift));
+  return {.scale = std::move(scale), .shift = std::move(shift)};
+}
+
+Value BatchNorm(const Scope& s, Value x, float epsilon) {
+  AffineOp op = ReadBatchNorm(s, x.channels(), epsilon);
+  return Affine(x, std::move(op.scale), std::move(op.shift));
 }
 
 Value Affine(Value x, std::vector<float> scale, std::vector<float> shift) {

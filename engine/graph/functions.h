@@ -56,6 +56,7 @@ Value LayerNorm(const Scope& s, Value x, float epsilon);
 Value RmsNorm(const Scope& s, Value x, float epsilon);
 Value GroupNorm(const Scope& s, Value x, int groups, float epsilon);
 // Also reads "running_mean" and "running_var".
+AffineOp ReadBatchNorm(const Scope& s, int channels, float epsilon);
 Value BatchNorm(const Scope& s, Value x, float epsilon);
 
 // Arithmetic.

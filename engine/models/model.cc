@@ -26,15 +26,22 @@ absl::StatusOr<Model> Build(const Config& config, const Checkpoint& weights) {
 constexpr Architecture kArchitectures[] = {
     {"BartForConditionalGeneration", Build<BuildBart>},
     {"BertForSequenceClassification", Build<BuildBertClassifier>},
+    {"DetrForObjectDetection", Build<BuildDetr>},
+    {"DetrForSegmentation", Build<BuildDetrPanoptic>},
+    {"Dinov2ForSemanticSegmentation", Build<BuildDinov2Segmenter>},
     {"DistilBertForSequenceClassification", Build<BuildDistilBertClassifier>},
     {"GPT2LMHeadModel", Build<BuildGpt2>},
     {"LlamaForCausalLM", Build<BuildLlama>},
     {"LlamaForSequenceClassification", Build<BuildLlamaClassifier>},
     {"MarianMTModel", Build<BuildMarian>},
     {"MBartForConditionalGeneration", Build<BuildMBart>},
+    {"NaViT", Build<BuildNaVit>},
     {"PegasusForConditionalGeneration", Build<BuildPegasus>},
+    {"ResNetForImageClassification", Build<BuildResNet>},
+    {"SegformerForSemanticSegmentation", Build<BuildSegformer>},
     {"T5ForConditionalGeneration", Build<BuildT5>},
     {"T5WithLMHeadModel", Build<BuildT5>},
+    {"ViTForImageClassification", Build<BuildVit>},
 };
 
 absl::StatusOr<const Architecture*> Find(const Config& config) {

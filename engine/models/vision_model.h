@@ -4,8 +4,11 @@
 #include <cstdint>
 #include <optional>
 
+#include "engine/base/status.h"
 #include "engine/base/tensor.h"
 #include "engine/graph/graph.h"
+#include "engine/weights/checkpoint.h"
+#include "engine/weights/config.h"
 
 namespace tessera {
 
@@ -50,5 +53,13 @@ struct VisionModel {
   int labels = 0;  // As the weights have them, "no object" left out.
   ImageLimits limits;
 };
+
+absl::StatusOr<VisionModel> BuildVit(const Config& config, const Checkpoint& weights);
+absl::StatusOr<VisionModel> BuildNaVit(const Config& config, const Checkpoint& weights);
+absl::StatusOr<VisionModel> BuildResNet(const Config& config, const Checkpoint& weights);
+absl::StatusOr<VisionModel> BuildDetr(const Config& config, const Checkpoint& weights);
+absl::StatusOr<VisionModel> BuildDetrPanoptic(const Config& config, const Checkpoint& weights);
+absl::StatusOr<VisionModel> BuildSegformer(const Config& config, const Checkpoint& weights);
+absl::StatusOr<VisionModel> BuildDinov2Segmenter(const Config& config, const Checkpoint& weights);
 
 }  // namespace tessera

@@ -1,0 +1,179 @@
+#include "engine/layers/resnet_backbone.h"
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <string>
+#include <utility>
+
+#include "engine/layers/activations.h"
+#include "engine/layers/patches.h"
+#include "engine/layers/transformer.h"
+
+namespace tessera {
+namespace {
+
+using Names = ResNetConfig::Names;
+
+// Where a convolution and its batch norm are.
+struct Unit {
+  std::string_view conv;
+  std::string_view norm;
+};
+
+struct UnitNames {
+  Unit stem;
+  Unit shortcut;
+  std::array<Unit, 3> branch;
+};
+
+constexpr UnitNames kTransformersNames = {
+    .stem = {"embedder.embedder.convolution", "embedder.embedder.normalization"},
+    .shortcut = {"shortcut.convolution", "shortcut.normalization"},
+    .branch = {{{"layer.0.convolution", "layer.0.normalization"},
+                {"layer.1.convolution", "layer.1.normalization"},
+                {"layer.2.convolution", "layer.2.normalization"}}}};
+constexpr UnitNames kTorchvisionNames = {
+    .stem = {"conv1", "bn1"},
+    .shortcut = {"downsample.0", "downsample.1"},
+    .branch = {{{"conv1", "bn1"}, {"conv2", "bn2"}, {"conv3", "bn3"}}}};
+
+const UnitNames& NamesOf(const ResNetConfig& c) {
+  return c.names == Names::kTorchvision ? kTorchvisionNames : kTransformersNames;
+}
+
+Value ConvNorm(const Scope& s, const Unit& unit, Value x, int size, int stride, int dilation = 1) {
+  const Window window = {
+      .size = size, .stride = stride, .padding = size / 2 * dilation, .dilation = dilation};
+  return BatchNorm(s / unit.norm, Conv((s / unit.conv).Biased(false), x, window), 1e-5f);
+}
+
+// `stride` and `first_dilation` apply to the first 3 x 3 convolution.
+Value Block(const Scope& s, const ResNetConfig& c, Value x, int stride, int first_dilation,
+            int dilation) {
+  const UnitNames& names = NamesOf(c);
+  const bool projected = stride > 1 || s.Has(names.shortcut.conv) || s.Has(names.shortcut.norm);
+  const Value shortcut = projected ? ConvNorm(s, names.shortcut, x, 1, stride) : x;
+  if (c.bottleneck) {
+    const int early = c.stride_before_bottleneck ? stride : 1;
+    x = Activate(ConvNorm(s, names.branch[0], x, 1, early), c.activation);
+    x = Activate(ConvNorm(s, names.branch[1], x, 3, stride / early, first_dilation), c.activation);
+    x = ConvNorm(s, names.branch[2], x, 1, 1);
+  } else {
+    x = Activate(ConvNorm(s, names.branch[0], x, 3, stride, first_dilation), c.activation);
+    x = ConvNorm(s, names.branch[1], x, 3, 1, dilation);
+  }
+  return Activate(x + shortcut, c.activation);
+}
+
+// The stages that `out_indices` or `out_features` name. There 0 is the stem, and -1 the last stage.
+std::vector<int> ReadOutputs(const Config& config, int stages, std::vector<int> fallback) {
+  const bool by_name = !config.Has("out_indices") && config.Has("out_features");
+  std::vector<int> outputs;
+  if (by_name) {
+    for (const std::string& name : config.Strings("out_features")) {
+      int stage = stages;
+      while (stage > 0 && name != Cat("stage", stage)) --stage;
+      outputs.push_back(stage - 1);
+    }
+  } else {
+    outputs = config.Ints("out_indices", std::move(fallback));
+    for (int& index : outputs) index += index < 0 ? stages : -1;
+  }
+  if (outputs.empty() || outputs.front() < 0 || outputs.back() >= stages ||
+      std::ranges::adjacent_find(outputs, std::greater_equal()) != outputs.end()) {
+    config.Refuse(by_name ? "out_features" : "out_indices", "it must list stages, in order");
+    return {0};
+  }
+  return outputs;
+}
+
+// `named` holds timm's name for the network, and `options` the arguments to make it with.
+ResNetConfig ReadTimmConfig(const Config& named, const Config& options, int default_stride,
+                            std::vector<int> default_outputs) {
+  struct Variant {
+    std::string_view name;
+    bool bottleneck;
+    std::array<int, 4> depths;
+  };
+  static constexpr Variant kVariants[] = {
+      {"resnet18", false, {2, 2, 2, 2}},  {"resnet34", false, {3, 4, 6, 3}},
+      {"resnet26", true, {2, 2, 2, 2}},   {"resnet50", true, {3, 4, 6, 3}},
+      {"resnet101", true, {3, 4, 23, 3}}, {"resnet152", true, {3, 8, 36, 3}}};
+  const std::string tagged = named.String("backbone", "resnet50");
+  const std::string name = tagged.substr(0, tagged.find('.'));  // A tag only selects weights.
+  const Variant* variant = std::ranges::find(kVariants, name, &Variant::name);
+  if (variant == std::end(kVariants)) {
+    named.Refuse("backbone", "only resnet18, 26, 34, 50, 101 and 152 are implemented");
+    variant = kVariants;
+  }
+  const int stride = options.Int("output_stride", default_stride);
+  if (stride != 8 && stride != 16 && stride != 32) options.Refuse("output_stride");
+  return {.names = Names::kTorchvision,
+          .depths = {variant->depths.begin(), variant->depths.end()},
+          .bottleneck = variant->bottleneck,
+          .output_stride = stride,
+          .outputs = ReadOutputs(options, 4, std::move(default_outputs))};
+}
+
+}  // namespace
+
+ResNetConfig ReadResNetConfig(const Config& config) {
+  constexpr int kMaxStages = 16;
+  constexpr int kMaxDepth = 1 << 12;
+  const std::string type = config.String("layer_type", "bottleneck");
+  if (type != "bottleneck" && type != "basic") config.Refuse("layer_type");
+  const std::vector<int> usual = {3, 4, 6, 3};
+  const int stages = std::clamp<int>(config.Ints("depths", usual).size(), 1, kMaxStages);
+  return {.depths = ReadSizes(config, "depths", usual, stages, kMaxDepth),
+          .bottleneck = type == "bottleneck",
+          .activation = ReadActivation(config, "hidden_act", "relu"),
+          .stride_in_first_stage = config.Bool("downsample_in_first_stage", false),
+          .stride_before_bottleneck = config.Bool("downsample_in_bottleneck", false),
+          .outputs = {stages - 1}};
+}
+
+ResNetConfig ReadBackboneConfig(const Config& config) {
+  if (!config.Has("backbone_config")) {
+    if (!config.Bool("use_timm_backbone", true)) {
+      config.Refuse("use_timm_backbone", "it needs a backbone_config");
+    }
+    const Config options = config.Child("backbone_kwargs");
+    for (const std::string& key : options.Keys()) {
+      const bool known = key == "output_stride" || key == "out_indices" || key == "in_chans" ||
+                         key == "num_channels";
+      if (!known) options.Refuse(key);
+    }
+    return ReadTimmConfig(config, options, config.Bool("dilation", false) ? 16 : 32, {1, 2, 3, 4});
+  }
+  const Config backbone = config.Child("backbone_config");
+  const std::string type = backbone.String("model_type", "resnet");
+  if (type == "timm_backbone") return ReadTimmConfig(backbone, backbone, 32, {-1});
+  if (type != "resnet") backbone.Refuse("model_type", "the backbone must be a ResNet");
+  ResNetConfig c = ReadResNetConfig(backbone);
+  c.outputs = ReadOutputs(backbone, static_cast<int>(c.depths.size()), {-1});
+  return c;
+}
+
+std::vector<Value> ResNetFeatures(const Scope& s, const ResNetConfig& c, Value pixels) {
+  Value x = Activate(ConvNorm(s, NamesOf(c).stem, pixels, 7, 2), c.activation);
+  x = MaxPool(x, {.size = 3, .stride = 2, .padding = 1});
+  int total_stride = 4;
+  int dilation = 1;
+  std::vector<Value> features;
+  for (int stage = 0; stage <= c.outputs.back(); ++stage) {
+    const Scope blocks = c.names == Names::kTorchvision ? s / Cat("layer", stage + 1)
+                                                        : s / "encoder.stages" / stage / "layers";
+    const int earlier_dilation = dilation;
+    int stride = stage > 0 || c.stride_in_first_stage ? 2 : 1;
+    if (total_stride == c.output_stride) dilation *= std::exchange(stride, 1);
+    total_stride *= stride;
+    const int depth = LayerCount(blocks, c.depths[stage]);
+    x = Block(blocks / 0, c, x, stride, earlier_dilation, dilation);
+    for (int i = 1; i < depth; ++i) x = Block(blocks / i, c, x, 1, dilation, dilation);
+    if (std::ranges::binary_search(c.outputs, stage)) features.push_back(x);
+  }
+  return features;
+}
+
+}  // namespace tessera
