@@ -45,4 +45,10 @@ python_with() {
 }
 
 test_python() { python_with tests "$root/tests/requirements.txt"; }
-reference_python() { python_with reference "$root/tests/reference/requirements.txt"; }
+
+# measure PYTHON MODULE ARGS... runs a module of scripts/measure on $TESSERA_BINARY, or a new build.
+measure() {
+  [[ -n ${TESSERA_BINARY:-} ]] || build tessera
+  export TESSERA_BINARY=${TESSERA_BINARY:-$build_dir/bin/tessera}
+  PYTHONPATH=$root/scripts${PYTHONPATH:+:$PYTHONPATH} exec "$1" -m "measure.$2" "${@:3}"
+}

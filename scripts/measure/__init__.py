@@ -1,0 +1,1 @@
+"""What scripts/quality and scripts/benchmark run."""

@@ -1,0 +1,10 @@
+"""The published checkpoints that are measured."""
+
+T5 = "google-t5/t5-small"
+FLAN_T5 = "google/flan-t5-small"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "openai-community/gpt2"
+DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+VIT = "google/vit-base-patch16-224"
+RESNET = "microsoft/resnet-50"
+DETR = "facebook/detr-resnet-50"
