@@ -1,0 +1,95 @@
+#include "engine/backend/cpu/cpu_backend.h"
+
+#include <cstdlib>
+#include <cstring>
+
+#include "absl/strings/str_join.h"
+#include "engine/backend/cpu/instruction_sets.h"
+#include "engine/base/resources.h"
+
+namespace tessera {
+namespace {
+
+constexpr int kMostThreads = 1024;
+
+struct InstructionSet {
+  const char* name;
+  cpu::PrepareFunction* prepare;
+};
+
+std::vector<InstructionSet> RunnableSets() {
+  std::vector<InstructionSet> sets;
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("x86-64-v4") && __builtin_cpu_supports("avx512vnni")) {
+    sets.push_back({"avx512vnni", cpu::avx512vnni::PrepareNode});
+  }
+  if (__builtin_cpu_supports("x86-64-v3")) sets.push_back({"avx2", cpu::avx2::PrepareNode});
+#endif
+  sets.push_back({"portable", cpu::portable::PrepareNode});
+  return sets;
+}
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(InstructionSet set, int threads) : set_(set), context_(threads) {}
+
+  std::string description() const override {
+    const int threads = context_.threads();
+    return Cat("cpu (", set_.name, ", ", threads, threads == 1 ? " thread)" : " threads)");
+  }
+  size_t AvailableBytes() const override { return AvailableMemory(); }
+
+  absl::StatusOr<std::unique_ptr<Buffer>> Allocate(size_t bytes) override {
+    return cpu::MapMemory(bytes);
+  }
+  void Upload(std::byte* to, size_t /*bytes*/, absl::FunctionRef<void(std::byte*)> fill) override {
+    fill(to);
+  }
+  void Copy(std::byte* to, const std::byte* from, size_t bytes) override {
+    std::memcpy(to, from, bytes);
+  }
+  absl::StatusOr<const std::byte*> Download(const std::byte* from, size_t /*bytes*/) override {
+    return from;
+  }
+  absl::Status Synchronize() override { return absl::OkStatus(); }
+
+  void ParallelFor(int count, absl::FunctionRef<void(int)> task) override {
+    context_.ForEach(count, [&](int index, cpu::Scratch&) { task(index); });
+  }
+  cpu::PreparedKernel Prepare(const Graph& graph, const Node& node) override {
+    return set_.prepare(context_, graph, node);
+  }
+
+ private:
+  InstructionSet set_;
+  cpu::Context context_;
+};
+
+}  // namespace
+
+std::vector<std::string> CpuInstructionSets() {
+  std::vector<std::string> names;
+  for (const InstructionSet& set : RunnableSets()) names.emplace_back(set.name);
+  return names;
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> MakeCpuBackend(const CpuOptions& options) {
+  if (options.threads < 0 || options.threads > kMostThreads) {
+    return InvalidArgument("threads is ", options.threads, ", but must be from 1 to ",
+                           kMostThreads);
+  }
+  std::string wanted = options.instruction_set;
+  if (const char* name = std::getenv("TESSERA_CPU_ISA"); name != nullptr && wanted.empty()) {
+    wanted = name;
+  }
+  for (const InstructionSet& set : RunnableSets()) {
+    if (wanted.empty() || wanted == set.name) {
+      return std::make_unique<CpuBackend>(set,
+                                          options.threads > 0 ? options.threads : AvailableCores());
+    }
+  }
+  return InvalidArgument("this machine cannot run the instruction set '", wanted, "'; it has ",
+                         absl::StrJoin(CpuInstructionSets(), ", "));
+}
+
+}  // namespace tessera

@@ -1,0 +1,212 @@
+// Linear ops and convolutions. A task multiplies a block of rows by some panels of weights. A
+// convolution gathers its windows one block at a time, so they never leave the cache.
+#include <type_traits>
+
+#include "engine/backend/cpu/movement.h"
+#include "engine/backend/cpu/simd/activations.h"
+#include "engine/backend/cpu/simd/gemm_tile.h"
+#include "engine/backend/cpu/simd/kernels.h"
+#include "engine/backend/cpu/simd/packed_weights.h"
+#include "engine/backend/cpu/simd/rounding.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tessera::cpu::TESSERA_ISA {
+namespace {
+
+// What a core's second-level cache can be trusted to keep while other data streams through.
+constexpr int kResidentBytes = 256 << 10;
+constexpr int kTasksPerThread = 8;
+
+struct Tile {
+  int first_row;
+  int rows;
+  int first_column;
+  int columns;
+  const float* row_scales;
+};
+
+// Turns a tile's sums into results.
+template <Activation kActivation, typename Total>
+void Epilogue(const Total* totals, const Tile& tile, const PackedWeights& weights,
+              const KernelArguments& arguments) {
+  const TensorView* residual = arguments.inputs.size() > 1 ? &arguments.inputs[1] : nullptr;
+  const bool broadcast = residual != nullptr && residual->channels == 1;
+  const float* added = residual == nullptr ? nullptr : residual->row<float>(tile.first_row);
+  const ptrdiff_t added_stride = residual == nullptr ? 0 : residual->stride;
+  float* out = arguments.output.row<float>(tile.first_row) + tile.first_column;
+  const ptrdiff_t out_stride = arguments.output.stride;
+
+  for (int r = 0; r < tile.rows;
+       ++r, totals += kTileColumns, out += out_stride, added += added_stride) {
+    ForEachVector(tile.columns, [&](auto at) {
+      const int column = tile.first_column + at.index;
+      Floats y = Load(&weights.bias[column]);
+      if constexpr (std::is_same_v<Total, float>) {
+        y = hn::Add(Load(totals + at.index), y);
+      } else {
+        const Ints sum = hn::Sub(hn::LoadU(kInts, totals + at.index),
+                                 hn::LoadU(kInts, &weights.offsets[column]));
+        const Floats scale = hn::Mul(Splat(tile.row_scales[r]), Load(&weights.scales[column]));
+        y = hn::MulAdd(hn::ConvertTo(kFloats, sum), scale, y);
+      }
+      if (added != nullptr) {
+        y = hn::Add(y, broadcast ? Splat(*added) : at.Load(added + tile.first_column));
+      }
+      at.Store(Activate<kActivation>(y), out);
+    });
+  }
+}
+
+template <typename Dot>
+class Product final : public Kernel {
+ public:
+  Product(Context& context, PackedWeights weights, Activation activation, const Window& window,
+          Quantization input)
+      : context_(context), weights_(std::move(weights)), window_(window), input_(input) {
+    WithActivation(activation,
+                   [&]<Activation kActivation>() { epilogue_ = Epilogue<kActivation, Total>; });
+  }
+
+  void Run(const KernelArguments& arguments) override {
+    const int rows = arguments.output.rows();
+    const int panels = DivideUp(weights_.outputs, kTileColumns);
+    const int block_rows = BlockRows(rows);
+    const int blocks = DivideUp(rows, block_rows);
+    const int wanted_tasks = context_.threads() == 1 ? 1 : context_.threads() * kTasksPerThread;
+    const int splits = std::min(panels, DivideUp(wanted_tasks, blocks));
+    context_.ForEach(blocks * splits, [&](int task, Scratch& scratch) {
+      const int first_row = task / splits * block_rows;
+      const int split = task % splits;
+      const Block block =
+          LoadBlock(arguments, first_row, std::min(block_rows, rows - first_row), scratch);
+      for (int panel = panels * split / splits; panel < panels * (split + 1) / splits; ++panel) {
+        MultiplyPanel(block, panel * kTileColumns, arguments);
+      }
+    });
+  }
+
+ private:
+  using Input = typename Dot::Input;
+  using Weight = typename Dot::Weight;
+  using Total = typename Dot::Total;
+  static constexpr bool kFloat = std::is_same_v<Input, float>;
+  static constexpr bool kWidened = std::is_same_v<Input, int16_t>;
+
+  struct Block {
+    int first_row;
+    int rows;
+    const Input* inputs;
+    ptrdiff_t stride;
+    const float* scales;
+  };
+
+  // If all the weights stay in cache, short blocks write the result in order. If not, blocks are as
+  // tall as the cache allows, since each one reads the weights from further away again.
+  int BlockRows(int rows) const {
+    const size_t weight_bytes = sizeof(Weight) * weights_.depth * weights_.outputs;
+    const int fitting = kResidentBytes / static_cast<int>(sizeof(Input) * weights_.depth);
+    const int most = weight_bytes <= kResidentBytes && rows > 16 * kTileRows
+                         ? 4 * kTileRows
+                         : std::clamp(fitting, 8 * kTileRows, 48 * kTileRows);
+    return RoundUp(DivideUp(rows, DivideUp(rows, most)), kTileRows);
+  }
+
+  // The rows as the tiles read them: in place if they can be, or else in the scratch memory.
+  Block LoadBlock(const KernelArguments& arguments, int first_row, int rows,
+                  Scratch& scratch) const {
+    const TensorView& x = arguments.inputs[0];
+    const bool scaled_by_item = !kFloat && input_ != Quantization::kRotatedRows;
+    const bool windowed = window_ != Window();
+    const size_t element = kFloat ? sizeof(float) : 1;
+    const Pixels pixels{x.data, element * x.channels, element * (kFloat ? x.stride : x.channels),
+                        x.layout};
+
+    // An odd number of cache lines keeps a tile's rows out of each other's cache sets.
+    const size_t row_bytes = RoundUp(sizeof(Input) * weights_.depth, 64) | 64U;
+    const size_t scale_bytes = RoundUp(sizeof(float) * rows, 64);
+    auto* memory = scratch.Get<std::byte>(scale_bytes + (rows + 1) * row_bytes);
+    auto* scales = reinterpret_cast<float*>(memory);
+    std::byte* copies = memory + scale_bytes;
+
+    const bool copied = windowed || kWidened;
+    const Block block{
+        first_row, rows,
+        reinterpret_cast<const Input*>(copied ? copies : pixels.data + first_row * pixels.stride),
+        static_cast<ptrdiff_t>((copied ? row_bytes : pixels.stride) / sizeof(Input)),
+        scaled_by_item || kFloat ? scales : x.scales + first_row};
+    if ((!copied && !scaled_by_item) || scratch.holds == first_row) return block;
+
+    scratch.holds = first_row;
+    RowCursor at(arguments.output.layout, first_row);
+    for (int r = 0; r < rows; ++r, at.Advance()) {
+      if (scaled_by_item) scales[r] = x.scales[at.item];
+      std::byte* copy = copies + r * row_bytes;
+      const std::byte* source = pixels.data + at.row * pixels.stride;
+      if (windowed) {
+        std::byte* gathered = kWidened ? copies + rows * row_bytes : copy;
+        CopyWindow(pixels, window_, at, static_cast<std::byte>(kFloat ? 0 : ZeroPoint(input_)),
+                   gathered);
+        source = gathered;
+      }
+      if (kWidened) Widen(source, reinterpret_cast<int16_t*>(copy));
+    }
+    return block;
+  }
+
+  // Rounds the count up to 16, for which an int8 value always has room.
+  void Widen(const std::byte* from, int16_t* to) const {
+    const hn::CappedTag<int16_t, 16> halves;
+    const hn::Rebind<uint8_t, decltype(halves)> bytes;
+    for (int i = 0, depth = weights_.depth; i < depth; i += static_cast<int>(hn::Lanes(halves))) {
+      const auto narrow = hn::LoadU(bytes, reinterpret_cast<const uint8_t*>(from) + i);
+      hn::StoreU(hn::PromoteTo(halves, narrow), halves, to + i);
+    }
+  }
+
+  void MultiplyPanel(const Block& block, int first_column, const KernelArguments& arguments) const {
+    const size_t depth = weights_.depth;
+    const Weight* panel =
+        reinterpret_cast<const Weight*>(weights_.panels.get()) + first_column * depth;
+    const int columns = std::min(kTileColumns, weights_.outputs - first_column);
+    const bool last = first_column + columns == weights_.outputs;
+    alignas(64) Total totals[kTileRows * kTileColumns];
+    for (int r = 0, share = 0; r < block.rows; r += kTileRows, ++share) {
+      const int rows = std::min(kTileRows, block.rows - r);
+      // The first few tiles fetch the next panel, so that it does not stall on memory.
+      const Weight* prefetch =
+          last || share >= kPrefetchShares
+              ? panel
+              : panel + (kPrefetchShares + share) * depth * kTileColumns / kPrefetchShares;
+      WithCount<kTileRows>(rows, [&]<int kRows>() {
+        WithCount<kTileVectors>(DivideUp(columns, kLanes), [&]<int kVectors>() {
+          MultiplyTile<Dot, kRows, kVectors>(block.inputs + r * block.stride, block.stride, panel,
+                                             weights_.depth, prefetch, totals);
+        });
+      });
+      epilogue_(totals, {block.first_row + r, rows, first_column, columns, block.scales + r},
+                weights_, arguments);
+    }
+  }
+
+  Context& context_;
+  PackedWeights weights_;
+  Window window_;
+  Quantization input_;
+  void (*epilogue_)(const Total*, const Tile&, const PackedWeights&, const KernelArguments&);
+};
+
+}  // namespace
+
+PreparedKernel PrepareProduct(Context& context, const LinearOp& op, const Window& window,
+                              Quantization input) {
+  TESSERA_ASSIGN_OR_RETURN(PackedWeights weights, PackWeights(context, op, input));
+  if (input == Quantization::kNone) {
+    return std::make_unique<Product<FloatDot>>(context, std::move(weights), op.activation, window,
+                                               input);
+  }
+  return std::make_unique<Product<Int8Dot>>(context, std::move(weights), op.activation, window,
+                                            input);
+}
+
+}  // namespace tessera::cpu::TESSERA_ISA
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,71 @@
+#include "engine/backend/cpu/simd/packed_weights.h"
+
+#include "engine/backend/cpu/simd/gemm_tile.h"
+#include "engine/backend/cpu/simd/rounding.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tessera::cpu::TESSERA_ISA {
+namespace {
+
+template <typename Dot>
+void PlaceRow(const typename Dot::Weight* row, int output, PackedWeights& packed) {
+  const int first = output / kTileColumns * kTileColumns;
+  const int width = std::min(kTileColumns, RoundUp(packed.outputs, kLanes) - first);
+  auto* to = reinterpret_cast<typename Dot::Weight*>(packed.panels.get()) +
+             static_cast<size_t>(first) * packed.depth + (output - first) * Dot::kStep;
+  for (const auto* end = row + packed.depth; row < end; row += Dot::kStep) {
+    std::memcpy(to, row, Dot::kStep * sizeof *row);
+    to += width * Dot::kStep;
+  }
+}
+
+int32_t SumBytes(const int8_t* row, int count) {
+  const hn::Rebind<int8_t, hn::ScalableTag<int32_t>> bytes;
+  Ints sum = hn::Zero(kInts);
+  for (int i = 0; i < count; i += kLanes) {
+    sum = hn::Add(sum, hn::PromoteTo(kInts, hn::LoadU(bytes, row + i)));
+  }
+  return hn::GetLane(hn::SumOfLanes(kInts, sum));
+}
+
+}  // namespace
+
+absl::StatusOr<PackedWeights> PackWeights(Context& context, const LinearOp& op,
+                                          Quantization input) {
+  const bool rounded = input != Quantization::kNone;
+  const int inputs = op.weight.columns();
+  const size_t padded_outputs = RoundUp(op.weight.rows(), kLanes);
+  PackedWeights packed{.outputs = op.weight.rows(),
+                       .depth = rounded ? RoundUp(inputs, Int8Dot::kStep) : inputs,
+                       .bias = op.bias};
+  packed.bias.resize(padded_outputs);
+  packed.scales.resize(rounded ? padded_outputs : 0);
+  packed.offsets.resize(packed.scales.size());
+  TESSERA_ASSIGN_OR_RETURN(
+      packed.panels,
+      context.weights().Allocate(padded_outputs * packed.depth * (rounded ? 1 : sizeof(float))));
+
+  context.ForEach(DivideUp(packed.outputs, kTileColumns), [&](int panel, Scratch& scratch) {
+    const int padded_inputs = RoundUp(inputs, kLanes);
+    auto* row = scratch.Get<float>(2 * padded_inputs);
+    auto* bytes = reinterpret_cast<int8_t*>(row + padded_inputs);
+    std::fill_n(bytes, padded_inputs, 0);
+    const int end = std::min(packed.outputs, (panel + 1) * kTileColumns);
+    for (int output = panel * kTileColumns; output < end; ++output) {
+      op.weight.ReadRow(output, std::span(row, inputs));
+      if (!rounded) {
+        PlaceRow<FloatDot>(row, output, packed);
+        continue;
+      }
+      const float largest = input == Quantization::kRotatedRows ? RotateRow(row, row, inputs)
+                                                                : LargestMagnitude(row, inputs);
+      packed.scales[output] = RoundRow(row, inputs, largest, bytes);
+      packed.offsets[output] = ZeroPoint(input) * SumBytes(bytes, inputs);
+      PlaceRow<Int8Dot>(bytes, output, packed);
+    }
+  });
+  return packed;
+}
+
+}  // namespace tessera::cpu::TESSERA_ISA
+HWY_AFTER_NAMESPACE();

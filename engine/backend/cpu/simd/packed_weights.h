@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "engine/backend/cpu/context.h"
+
+namespace tessera::cpu::TESSERA_ISA {
+
+// A linear op's constants, in the panels of gemm_tile.h. The vectors have one entry per output,
+// padded to whole vectors.
+struct PackedWeights {
+  int outputs = 0;
+  int depth = 0;  // The inputs, padded with zero weights to a whole step.
+  std::shared_ptr<std::byte> panels;
+  std::vector<float> bias;
+  std::vector<float> scales;     // Only for int8.
+  std::vector<int32_t> offsets;  // Only for int8: what the input's zero point adds to each sum.
+};
+
+// In float32 if `input` is kNone, or else rounded to match it.
+absl::StatusOr<PackedWeights> PackWeights(Context& context, const LinearOp& op, Quantization input);
+
+}  // namespace tessera::cpu::TESSERA_ISA

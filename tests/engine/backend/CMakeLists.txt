@@ -1,0 +1,1 @@
+tessera_test(backend tessera_test_graphs tessera_test_backends tessera_cpu)

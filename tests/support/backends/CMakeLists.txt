@@ -1,0 +1,1 @@
+tessera_library(test_backends PUBLIC tessera_backend GTest::gtest PRIVATE tessera_cpu)

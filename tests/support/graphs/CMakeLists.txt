@@ -1,0 +1,1 @@
+tessera_library(test_graphs PUBLIC tessera_runtime GTest::gmock)
