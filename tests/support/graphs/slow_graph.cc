@@ -261,8 +261,7 @@ struct SlowOps {
     const Rows& keys = in[1];
     const int position = keys.rows() - out.rows() + r;
     const int key_channel = head / (op.heads / op.kv_heads) * op.head_dim;
-    std::vector<double> weights(keys.rows());
-    double sum = 0;
+    std::vector<double> weights(keys.rows(), -std::numeric_limits<double>::infinity());
     for (int j = 0; j < keys.rows(); ++j) {
       if (op.causal && (j > position || (op.window > 0 && j <= position - op.window))) continue;
       double score = 0;
@@ -275,8 +274,11 @@ struct SlowOps {
         score += op.relative_bias[head * (2 * reach + 1) + reach +
                                   std::clamp(j - position, -reach, reach)];
       }
-      sum += weights[j] = std::exp(score);
+      weights[j] = score;
     }
+    const double largest = std::ranges::max(weights);
+    double sum = 0;
+    for (double& weight : weights) sum += weight = std::exp(weight - largest);
     for (double& weight : weights) weight /= sum;
     return weights;
   }

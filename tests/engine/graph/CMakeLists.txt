@@ -1,0 +1,1 @@
+tessera_test(graph tessera_test_graphs)

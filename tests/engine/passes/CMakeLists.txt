@@ -1,0 +1,1 @@
+tessera_test(passes tessera_test_graphs)
