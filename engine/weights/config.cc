@@ -53,10 +53,10 @@ std::optional<T> As(const Json& value) {
 
 template <typename T>
 std::string Expected(const Json& value) {
-  const std::string kind = std::is_same_v<T, std::string> ? "a string"
-                           : std::is_same_v<T, bool>      ? "true or false"
-                           : std::is_same_v<T, double> ? "a number"
-                                                       : Cat("a ", 8 * sizeof(T), "-bit integer");
+  std::string kind = Cat("a ", 8 * sizeof(T), "-bit integer");
+  if (std::is_same_v<T, std::string>) kind = "a string";
+  if (std::is_same_v<T, bool>) kind = "true or false";
+  if (std::is_same_v<T, double>) kind = "a number";
   return Cat("must be ", kind, ", not ", Show(value));
 }
 

@@ -41,7 +41,7 @@ bool IsFile(const fs::path& path) {
 bool StaysInside(std::string_view name) {
   const fs::path path(name);
   return !name.empty() && name.find('\0') == std::string_view::npos && path.is_relative() &&
-         std::find(path.begin(), path.end(), "..") == path.end();
+         std::ranges::find(path, fs::path("..")) == path.end();
 }
 
 absl::Status FileError(std::string_view action, const fs::path& file) {

@@ -155,7 +155,7 @@ class HubModel {
   absl::StatusOr<std::string> WeightFile(const std::string& commit,
                                          const HubListing& listing) const {
     // Python may have cached the PyTorch files of a model that has safetensors too.
-    const std::string cached = WholeWeights(cache_.Snapshot(commit)).value_or("");
+    std::string cached = WholeWeights(cache_.Snapshot(commit)).value_or("");
     if (cached.starts_with("pytorch_model.bin") && listing.contains(cached)) return cached;
     std::vector<std::string> names;
     for (const auto& [name, file] : listing) {
@@ -165,7 +165,7 @@ class HubModel {
   }
 
   absl::StatusOr<std::string> Fetch(const std::string& revision) const {
-    TESSERA_ASSIGN_OR_RETURN(const std::string commit, client_.Commit(revision));
+    TESSERA_ASSIGN_OR_RETURN(std::string commit, client_.Commit(revision));
     TESSERA_ASSIGN_OR_RETURN(const HubListing listing, client_.Listing(commit, /*in_haste=*/false));
     // Saved first, so that a snapshot left half done is known for what it is.
     TESSERA_RETURN_IF_ERROR(cache_.SaveListing(commit, listing));
