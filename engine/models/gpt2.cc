@@ -1,9 +1,9 @@
 // GPT-2 (Radford et al., 2019): a pre-norm decoder with learned positions. Its checkpoints hold
 // each linear map transposed, and one map for queries, keys and values together.
 
+#include <algorithm>
 #include <cmath>
 #include <memory>
-#include <numeric>
 
 #include "engine/layers/activations.h"
 #include "engine/layers/transformer.h"
@@ -14,40 +14,46 @@ namespace tessera {
 namespace {
 
 struct Gpt2Config {
+  const Checkpoint& weights;
   BlockConfig block;
   bool scale_by_width;
   bool scale_by_depth;
 };
 
-// The transpose of "weight". Reading one column would touch as much memory as reading a band of
-// them, so each thread keeps the last band that it read.
-Matrix ReadTransposed(const Scope& s, int inputs) {
-  const int outputs = s.ReadMatrix("weight", inputs).columns();
-  const int width = std::gcd(outputs, 32);
-  const auto pieces = std::make_shared<const Matrix>(s.ReadMatrix("weight", Scope::kAny, width));
+// Reading one column of a stored matrix touches as much memory as reading a band of them, so each
+// thread keeps the last band that it read.
+Matrix Transposed(const StoredTensor& tensor, int inputs, int outputs) {
+  constexpr int kBand = 32;
+  const auto stored = std::make_shared<const StoredTensor>(tensor);
   return Matrix(outputs, inputs, [=](int output, std::span<float> row) {
     thread_local struct {
-      std::weak_ptr<const Matrix> source;
-      int index = 0;
-      std::vector<float> values;  // [inputs, width]
+      std::weak_ptr<const StoredTensor> source;
+      int first = 0;
+      std::vector<float> values;  // [inputs, kBand]
     } band;
-    if (band.index != output / width || band.source.lock() != pieces) {
-      band.source = pieces;
-      band.index = output / width;
-      band.values.resize(static_cast<size_t>(inputs) * width);
-      for (int i = 0; i < inputs; ++i) {
-        pieces->ReadRow(i * (outputs / width) + band.index,
-                        std::span(band.values).subspan(i * width));
+    const int first = output / kBand * kBand;
+    if (band.first != first || band.source.lock() != stored) {
+      band.source = stored;
+      band.first = first;
+      band.values.resize(static_cast<size_t>(inputs) * kBand);
+      const size_t width = std::min(kBand, outputs - first);
+      for (int64_t i = 0; i < inputs; ++i) {
+        stored->Read(i * outputs + first, {&band.values[i * kBand], width});
       }
     }
-    const float* column = &band.values[output % width];
-    for (int i = 0; i < inputs; ++i) row[i] = column[i * width];
+    const float* column = &band.values[output - first];
+    for (int64_t i = 0; i < inputs; ++i) row[i] = column[i * kBand];
   });
 }
 
-Value TransposedLinear(const Scope& s, Value x) {
-  const Matrix weight = ReadTransposed(s, x.channels());
-  return Linear({.weight = weight, .bias = s.ReadVector("bias", weight.rows())}, x, s.path());
+Value TransposedLinear(const Scope& s, const Gpt2Config& c, Value x) {
+  const int outputs = s.ReadMatrix("weight", x.channels()).columns();
+  const auto tensor = c.weights.find((s / "weight").path());
+  if (tensor == c.weights.end()) s.builder().Fail(InvalidArgument(s.path(), " has no weight"));
+  if (!s.builder().ok()) return x;
+  return Linear({.weight = Transposed(tensor->second, x.channels(), outputs),
+                 .bias = s.ReadVector("bias", outputs)},
+                x, s.path());
 }
 
 Value SelfAttention(const Scope& s, const Gpt2Config& c, int layer, Value x) {
@@ -56,19 +62,19 @@ Value SelfAttention(const Scope& s, const Gpt2Config& c, int layer, Value x) {
   float scale = c.scale_by_width ? 1 / std::sqrt(static_cast<float>(head_dim)) : 1;
   if (c.scale_by_depth) scale /= layer + 1;
 
-  const Value qkv = TransposedLinear(s / "c_attn", x);
+  const Value qkv = TransposedLinear(s / "c_attn", c, x);
   const CacheSlot past = WriteCache(
       kSelfCache, layer, {Slice(qkv, width, width), Slice(qkv, 2 * width, width)}, head_dim);
   x = Attention(Slice(qkv, 0, width), past, {.head_dim = head_dim, .scale = scale, .causal = true});
-  return TransposedLinear(s / "c_proj", x);
+  return TransposedLinear(s / "c_proj", c, x);
 }
 
 Value Block(const Scope& s, const Gpt2Config& c, int layer, Value x) {
   x = Residual(s / "ln_1", c.block, x,
                [&](Value h) { return SelfAttention(s / "attn", c, layer, h); });
   return Residual(s / "ln_2", c.block, x, [&](Value h) {
-    h = Activate(TransposedLinear(s / "mlp" / "c_fc", h), c.block.activation);
-    return TransposedLinear(s / "mlp" / "c_proj", h);
+    h = Activate(TransposedLinear(s / "mlp" / "c_fc", c, h), c.block.activation);
+    return TransposedLinear(s / "mlp" / "c_proj", c, h);
   });
 }
 
@@ -77,6 +83,7 @@ Value Block(const Scope& s, const Gpt2Config& c, int layer, Value x) {
 absl::StatusOr<LanguageModel> BuildGpt2(const Config& config, const Checkpoint& weights) {
   if (config.Bool("add_cross_attention", false)) config.Refuse("add_cross_attention");
   const Gpt2Config c = {
+      .weights = weights,
       .block = {.heads = config.Size("n_head", 12),
                 .activation = ReadActivation(config, "activation_function", "gelu_new"),
                 .epsilon = ReadEpsilon(config, "layer_norm_epsilon", 1e-5),

@@ -80,6 +80,9 @@ absl::StatusOr<TextWriter> LoadWriter(const LanguageModel& model, const Config& 
   }
   TESSERA_ASSIGN_OR_RETURN(writer.chat_template, ChatTemplate::Load(folder));
   TESSERA_ASSIGN_OR_RETURN(writer.generation, LoadGenerationConfig(folder, config));
+  // Small models often keep their architecture's default end token, which they cannot write.
+  std::erase_if(writer.generation.options.eos_tokens,
+                [&](int32_t id) { return id < 0 || id >= model.graphs.head.weight.rows(); });
   if (!model.graphs.encoder) {
     writer.max_input_tokens = writer.max_context - 1;
     return writer;
