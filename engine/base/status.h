@@ -18,7 +18,7 @@ inline absl::string_view Piece(std::string_view text) { return AbslView(text); }
 template <typename T>
   requires(!std::is_same_v<T, std::string_view>)
 const T& Piece(const T& value) {
-  return value;
+  return value;  // NOLINT(bugprone-return-const-ref-from-parameter): used within one expression.
 }
 [[noreturn]] void CheckFailed(const char* condition, const char* file, int line);
 }  // namespace internal

@@ -80,9 +80,9 @@ class HubTest : public ::testing::Test {
   std::string AnswerAsHub(const std::string& request) {
     hub_requests_.push_back(request);
     if (refusals_ > 0) {
- --refusals_;
- return HttpResponse(refusal_);
-}
+      --refusals_;
+      return HttpResponse(refusal_);
+    }
     const std::string revision = Between(request, "/api/models/acme/tiny/revision/", ' ');
     if (revision == "main" || revision == "refs%2Fpr%2F1" || revision == commit_) {
       return HttpResponse(200, Cat(R"({"sha": ")", commit_, R"("})"));
