@@ -51,16 +51,17 @@ Value ConvNorm(const Scope& s, const Unit& unit, Value x, int size, int stride, 
 // `stride` and `first_dilation` apply to the first 3 x 3 convolution.
 Value Block(const Scope& s, const ResNetConfig& c, Value x, int stride, int first_dilation,
             int dilation) {
+  constexpr Activation kRelu = Activation::kRelu;
   const UnitNames& names = NamesOf(c);
   const bool projected = stride > 1 || s.Has(names.shortcut.conv) || s.Has(names.shortcut.norm);
   const Value shortcut = projected ? ConvNorm(s, names.shortcut, x, 1, stride) : x;
   if (c.bottleneck) {
     const int early = c.stride_before_bottleneck ? stride : 1;
-    x = Activate(ConvNorm(s, names.branch[0], x, 1, early), c.activation);
-    x = Activate(ConvNorm(s, names.branch[1], x, 3, stride / early, first_dilation), c.activation);
+    x = Activate(ConvNorm(s, names.branch[0], x, 1, early), kRelu);
+    x = Activate(ConvNorm(s, names.branch[1], x, 3, stride / early, first_dilation), kRelu);
     x = ConvNorm(s, names.branch[2], x, 1, 1);
   } else {
-    x = Activate(ConvNorm(s, names.branch[0], x, 3, stride, first_dilation), c.activation);
+    x = Activate(ConvNorm(s, names.branch[0], x, 3, stride, first_dilation), kRelu);
     x = ConvNorm(s, names.branch[1], x, 3, 1, dilation);
   }
   return Activate(x + shortcut, c.activation);

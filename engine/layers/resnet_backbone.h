@@ -17,7 +17,7 @@ struct ResNetConfig {
   Names names = Names::kTransformers;
   std::vector<int> depths;  // Blocks in each stage.
   bool bottleneck = true;
-  Activation activation = Activation::kRelu;
+  Activation activation = Activation::kRelu;  // After the stem and each sum; branches use ReLU.
   bool stride_in_first_stage = false;
   bool stride_before_bottleneck = false;  // On the first 1 x 1 convolution, as in the paper.
   // Stages that would shrink the image further dilate their convolutions instead. 0 is no limit.
