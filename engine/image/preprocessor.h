@@ -18,7 +18,7 @@ inline constexpr int64_t kMaxInputPixels = 2048 * 2048;
 // What a model sees of an image: a window of it, once resized.
 struct Framing {
   ImageSize resized;
-  Window window;
+  Region window;
 
   static Framing Whole(ImageSize size) { return {size, {.size = size}}; }
 };

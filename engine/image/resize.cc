@@ -119,7 +119,7 @@ Image ResizeInside(const Image& image, Axis x, Axis y, Filter filter) {
 
 }  // namespace
 
-Image Resize(const Image& image, ImageSize size, Filter filter, Window window) {
+Image Resize(const Image& image, ImageSize size, Filter filter, Region window) {
   const Axis x{image.width(), size.width, std::max(window.left, 0),
                std::min(window.left + window.size.width, size.width)};
   const Axis y{image.height(), size.height, std::max(window.top, 0),

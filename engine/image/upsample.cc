@@ -88,6 +88,15 @@ void SigmoidAll(const float* logits, size_t count, float* to) {
   }
 }
 
+bool Finite(const float* values, size_t count) {
+  const Floats d;
+  Vector zeros = hn::Zero(d);  // Zero times an infinity or a NaN is a NaN, which stays.
+  for (size_t i = 0; i < count; i += hn::Lanes(d)) {
+    zeros = hn::Mul(zeros, LoadUpTo(values + i, count - i));
+  }
+  return hn::AllTrue(d, hn::Eq(zeros, hn::Zero(d)));
+}
+
 // Top left, top right, bottom left, bottom right.
 using Corners = std::array<float, 4>;
 
@@ -270,7 +279,12 @@ namespace tessera {
 
 HWY_EXPORT(SoftmaxRow);
 HWY_EXPORT(SigmoidAll);
+HWY_EXPORT(Finite);
 HWY_EXPORT(Upsample);
+
+bool AllFinite(const HostTensor& values) {
+  return HWY_DYNAMIC_DISPATCH(Finite)(values.floats().data(), values.size());
+}
 
 HostTensor Softmax(const HostTensor& logits) {
   HostTensor result(ElementType::kFloat32, logits.extent(), logits.channels());

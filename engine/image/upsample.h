@@ -9,6 +9,7 @@
 
 namespace tessera {
 
+bool AllFinite(const HostTensor& values);
 // The softmax of each row.
 HostTensor Softmax(const HostTensor& logits);
 HostTensor Sigmoid(const HostTensor& logits);
