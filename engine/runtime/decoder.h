@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -12,6 +13,8 @@
 #include "engine/runtime/runner.h"
 
 namespace tessera {
+
+class DecodeStep;
 
 // A text to run through a model as it stands.
 struct ForcedText {
@@ -48,16 +51,24 @@ class Decoder {
   Runner& body() const { return *body_; }
   Runner& head() const { return *head_; }
   int vocabulary_size() const { return vocabulary_size_; }
+  // By cache.
+  const std::array<size_t, kCaches>& page_bytes() const { return page_bytes_; }
 
  private:
   Decoder() = default;
 
+  // Gets the position of a chunk of the text, once the body has been started on it.
+  using ChunkVisitor = absl::FunctionRef<absl::Status(int first_position, DecodeStep& step)>;
+
   absl::Status CheckText(const ForcedText& text) const;
+  absl::Status ForEachChunk(const ForcedText& text, ChunkVisitor visit);
+  absl::StatusOr<HostTensor> HiddenRows(const ForcedText& text, int channels);
 
   std::unique_ptr<Runner> encoder_;
   std::unique_ptr<Runner> body_;
   std::unique_ptr<Runner> head_;
   int vocabulary_size_ = 0;
+  std::array<size_t, kCaches> page_bytes_ = {};
 };
 
 }  // namespace tessera

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "engine/runtime/decode_step.h"
+#include "engine/runtime/decoding.h"
+#include "engine/runtime/kv_pool.h"
+#include "engine/runtime/search.h"
+
+namespace tessera {
+
+// The most new tokens for which the request fits the pool when it has all of it, or an error with
+// the numbers if even its prompt does not.
+absl::StatusOr<int> MostNewTokens(const DecodeRequest& request, const PageAccount& account);
+
+// One request being decoded: its search, and the pages that cache its branches. It goes in rounds
+// of Reserve, then Plan and Score until no row is pending, then Advance. Its pages may be taken
+// away between any two steps, and what they held is then computed again.
+class Generation {
+ public:
+  // Which row of which branch some logits belong to.
+  struct Row {
+    Generation* generation;
+    int branch;
+    int position;
+  };
+
+  // The request must have passed Decoder::Check.
+  Generation(DecodeRequest request, PageAccount& account);
+  Generation(const Generation&) = delete;
+  Generation& operator=(const Generation&) = delete;
+
+  const DecodeRequest& request() const { return request_; }
+
+  // Whether it holds pages.
+  bool resident() const { return !branches_.empty(); }
+  // What Reserve takes if it holds none.
+  size_t BytesToResume() const;
+  // Takes the pages for all pending rows. If the pool runs out, it stays resident or not, as it
+  // was, and the call may be repeated.
+  [[nodiscard]] bool Reserve();
+  bool reserved() const { return reserved_; }
+  void Evict();
+
+  // These need reserved(). A chunk counts as computed once it is planned.
+
+  bool needs_encoder() const { return !encoded_ && !request_.source.empty(); }
+  Chunk PlanSource();
+  int pending_rows() const;
+  // Appends chunks for up to `most_rows` pending rows, and the rows among them that need logits.
+  void Plan(int most_rows, std::vector<Chunk>& chunks, std::vector<Row>& wanted);
+
+  // Different rows may be scored at the same time.
+  absl::Status Score(const Row& row, std::span<const float> logits);
+  // Chooses the next tokens, and returns the result if they were the last.
+  absl::StatusOr<std::optional<Decoded>> Advance();
+
+ private:
+  struct Branch {
+    PageTable pages;
+    int computed = 0;
+  };
+
+  int length() const { return static_cast<int>(search_->tokens(0).size()); }
+  int prompt_length() const { return static_cast<int>(request_.prompt.size()); }
+  int source_length() const { return static_cast<int>(request_.source.size()); }
+  int SharedLength() const;
+  bool Resume();
+
+  DecodeRequest request_;
+  PageAccount& account_;
+  std::unique_ptr<Search> search_;
+  PageTable cross_;
+  std::vector<Branch> branches_;
+  bool reserved_ = false;
+  bool encoded_ = false;
+  std::vector<float> prompt_logprobs_;
+  int prompt_rows_scored_ = 0;
+};
+
+}  // namespace tessera
