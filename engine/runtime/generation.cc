@@ -120,7 +120,7 @@ void Generation::Plan(int most_rows, std::vector<Chunk>& chunks, std::vector<Row
       prompt_rows_scored_ = std::max(prompt_rows_scored_, end);
     }
     for (int position = first_wanted; position < end; ++position) {
-      wanted.push_back({this, index, position});
+      wanted.push_back({index, position});
     }
     chunks.push_back({.tokens = search_->tokens(index).subspan(first, rows),
                       .first_position = first,

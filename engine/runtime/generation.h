@@ -24,7 +24,6 @@ class Generation {
  public:
   // Which row of which branch some logits belong to.
   struct Row {
-    Generation* generation;
     int branch;
     int position;
   };
@@ -38,6 +37,7 @@ class Generation {
 
   // Whether it holds pages.
   bool resident() const { return !branches_.empty(); }
+  size_t page_bytes() const { return account_.page_bytes[kSelfCache]; }
   // What Reserve takes if it holds none.
   size_t BytesToResume() const;
   // Takes the pages for all pending rows. If the pool runs out, it stays resident or not, as it

@@ -1,0 +1,1 @@
+tessera_library(scheduler PUBLIC tessera_runtime)

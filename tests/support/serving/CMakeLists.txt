@@ -1,0 +1,1 @@
+tessera_library(test_serving PUBLIC tessera_scheduler)
