@@ -1,1 +1,3 @@
-tessera_library(runtime PUBLIC tessera_passes tessera_backend)
+find_package(hwy REQUIRED)
+
+tessera_library(runtime PUBLIC tessera_passes tessera_backend PRIVATE hwy::hwy)

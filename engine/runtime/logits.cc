@@ -42,8 +42,7 @@ class EditedScores {
 // Whether `tokens` ends with all of `phrase` but its last token.
 bool LeadsUpTo(std::span<const int32_t> tokens, std::span<const int32_t> phrase) {
   const size_t lead = phrase.size() - 1;
-  return lead <= tokens.size() &&
-         std::equal(phrase.rbegin() + 1, phrase.rend(), tokens.rbegin());
+  return lead <= tokens.size() && std::equal(phrase.rbegin() + 1, phrase.rend(), tokens.rbegin());
 }
 
 // SplitMix64's output function (Steele et al., 2014).

@@ -96,7 +96,8 @@ void DecodeLane::PlanEncoding(const std::vector<Sequence*>& ready) {
     const int length = std::ssize(sequence->generation.request().source);
     const double cost = step_cost_ + CostOfRows(*decoder_.encoder(), length);
     rows += length;
-    if (!members_.empty() && (cost > encoder_pace_.step_cost() || rows > options_.max_batch_tokens)) {
+    if (!members_.empty() &&
+        (cost > encoder_pace_.step_cost() || rows > options_.max_batch_tokens)) {
       break;
     }
     step_cost_ = cost;

@@ -6,8 +6,8 @@
 
 namespace tessera {
 
-// The calls for one runner or decoder, and how they are packed into batches. Belongs to the device's
-// thread.
+// The calls for one runner or decoder, and how they are packed into batches. Belongs to the
+// device's thread.
 class Lane {
  public:
   virtual ~Lane() = default;

@@ -72,8 +72,8 @@ struct Scheduler::State {
   const SchedulerOptions options;
   RequestTable table;
 
-  // For whoever drives the device. Results wait in `completions` until the step is over, so that the
-  // metrics are up to date by the time a caller has its answer.
+  // For whoever drives the device. Results wait in `completions` until the step is over, so that
+  // the metrics are up to date by the time a caller has its answer.
   Dispatcher dispatcher;
   std::vector<Errand> completions;
 
@@ -147,10 +147,12 @@ class Scheduler::State::JobImpl final : public ScheduledJob {
       return;
     }
     auto call = std::make_shared<Call<Item, Result>>(
-        request_, std::move(items), [state, next = std::move(hand_to_worker)](Outcome outcome) mutable {
-          state->completions.emplace_back([next = std::move(next), outcome = std::move(outcome)]() mutable {
-            next(std::move(outcome));
-          });
+        request_, std::move(items),
+        [state, next = std::move(hand_to_worker)](Outcome outcome) mutable {
+          state->completions.emplace_back(
+              [next = std::move(next), outcome = std::move(outcome)]() mutable {
+                next(std::move(outcome));
+              });
         });
     // The open call keeps the scheduler from stopping.
     TESSERA_CHECK(state->Post([state, model = *model, &target, call = std::move(call)]() mutable {

@@ -20,8 +20,9 @@ class Backend;
 // One model's requests. Owned by the scheduler.
 struct ModelQueue;
 
-// An admitted request. It holds its place until Start's task and every callback that follows from
-// it have returned, or, if it is never started, until it is destroyed. Thread-safe.
+// An admitted request. It ends, and gives up its place, when Start's task and every callback that
+// follows from it have returned, or when it is cancelled or destroyed before it is started. A
+// callback passed to it after that gets an error at once, on the calling thread. Thread-safe.
 class ScheduledJob : public Job {
  public:
   // Runs `task` exactly once, on a worker. Its argument is an error if the request was cancelled or
@@ -60,8 +61,7 @@ class Scheduler {
   // Reserves the KV pool now instead of at its first use, and returns its size.
   absl::StatusOr<size_t> ReserveKvCache();
 
-  // Ends every request with UNAVAILABLE, waits for the callbacks and stops the threads. Callbacks
-  // of calls made later on a job run at once, on the calling thread.
+  // Ends every request with UNAVAILABLE, waits for the callbacks and stops the threads.
   void Shutdown();
 
   // Without threads: runs the callbacks that are ready, then one time slice of the device. Returns

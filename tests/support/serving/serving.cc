@@ -29,8 +29,9 @@ Serving::Results<Response> Serving::Run(const std::vector<Request>& requests, Ca
     }
     (*job)->Start([&, i, job = std::shared_ptr<Job>(*job)](const absl::Status& status) {
       TESSERA_CHECK(status.ok());
-      std::invoke(call, model_, requests[i], job,
-                  [&results, i](absl::StatusOr<Response> result) { results[i] = std::move(result); });
+      std::invoke(call, model_, requests[i], job, [&results, i](absl::StatusOr<Response> result) {
+        results[i] = std::move(result);
+      });
     });
   }
   while (scheduler_.Poll()) {

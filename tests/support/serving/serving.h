@@ -33,7 +33,8 @@ class Serving {
  private:
   template <typename Response, typename Request, typename Call>
   Results<Response> Run(const std::vector<Request>& requests, Call call);
-  Results<GenerateResponse> GenerateAll(const std::vector<GenerateRequest>& requests, const GenerateSink& sink);
+  Results<GenerateResponse> GenerateAll(const std::vector<GenerateRequest>& requests,
+                                        const GenerateSink& sink);
 
   const ServedModel& model_;
   Scheduler scheduler_;
