@@ -24,7 +24,6 @@ absl::StatusOr<GenerationConfig> SettingsFor(GenerationConfig settings,
   options.min_p = request.min_p.value_or(options.min_p);
   options.repetition_penalty = request.repetition_penalty.value_or(options.repetition_penalty);
   options.ignore_eos = request.ignore_eos;
-  if (request.ignore_eos) options.forced_eos_tokens.clear();
   options.logprobs = request.logprobs;
   options.prompt_logprobs = request.prompt_logprobs;
   TESSERA_RETURN_IF_ERROR(CheckMaxTokens(request.max_tokens));

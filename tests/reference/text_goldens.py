@@ -142,9 +142,6 @@ def generation_cases():
         "banned": {"suppress_tokens": [273], "bad_words_ids": [[300, 324], [82, 82]]},
         "beams": beams,
         "beams_no_length_penalty": beams | {"length_penalty": 0.0},
-        "beams_stop_early": beams | {"length_penalty": 2.0, "early_stopping": True},
-        "beams_stop_late": beams | {"length_penalty": 2.0},
-        "beams_never_stop": beams | {"early_stopping": "never"},
         "beams_penalties": beams
         | {"no_repeat_ngram_size": 2, "repetition_penalty": 1.3, "min_length": 12},
     }
@@ -152,6 +149,12 @@ def generation_cases():
     cases = [(f"llama_{name}", "llama", None, keys | short) for name, keys in searches.items()]
     cases += [
         (f"gpt2_{name}", "gpt2", None, searches[name] | short) for name in ("greedy", "beams")
+    ]
+    # Each way of stopping gives another answer to each prompt.
+    patient = {"num_beams": 3, "length_penalty": 2.0, "max_new_tokens": 24}
+    cases += [
+        (f"gpt2_early_stopping_{mode}".lower(), "gpt2", None, patient | {"early_stopping": mode})
+        for mode in (True, False, "never")
     ]
     dynamic = {
         "rope_parameters": {"rope_type": "dynamic", "factor": 16},

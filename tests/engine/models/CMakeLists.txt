@@ -1,1 +1,1 @@
-tessera_test(models tessera_models tessera_runtime tessera_test_backends)
+tessera_test(models tessera_models tessera_runtime tessera_test_backends tessera_test_checkpoints)
