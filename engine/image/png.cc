@@ -115,9 +115,10 @@ absl::StatusOr<StoredImage> ReadPng(std::string_view file) {
   StoredImage stored;
   TESSERA_ASSIGN_OR_RETURN(stored.image, ReadOverWhite(png));
   // This reads on to the end of the file, since EXIF may follow the pixels.
-  if (spng_exif exif{}; spng_get_exif(png.context.get(), &exif) == 0) {
-    stored.orientation = ExifOrientation({exif.data, exif.length});
-  }
+  spng_exif exif{};
+  const int error = spng_get_exif(png.context.get(), &exif);
+  if (error == SPNG_IO_EOF) return Check(error);
+  if (error == 0) stored.orientation = ExifOrientation({exif.data, exif.length});
   return stored;
 }
 

@@ -243,10 +243,16 @@ def write_json(path, value):
 
 
 @torch.no_grad()
-def make(name):
+def seeded(name):
     torch.manual_seed(zlib.crc32(name.encode()))
     case = CASES[name]()
     randomise(case.model.eval())
+    return case
+
+
+@torch.no_grad()
+def make(name):
+    case = seeded(name)
     golden = {}
     for i, size in enumerate(case.sizes):
         pixels = torch.randn(1, 3, *size).half()

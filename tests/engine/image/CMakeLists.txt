@@ -1,0 +1,3 @@
+pkg_check_modules(IMAGE_TEST_LIBRARIES REQUIRED IMPORTED_TARGET libdeflate libhwy)
+
+tessera_test(image tessera_image PkgConfig::IMAGE_TEST_LIBRARIES)
