@@ -40,8 +40,9 @@ struct DetokenizeOptions {
 // cheap and share their tables. Thread-safe.
 class Tokenizer {
  public:
-  // Reads `tokenizer.json`, or else `vocab.txt`, `vocab.json` with `merges.txt`, or Marian's
-  // `source.spm`, `target.spm` and `vocab.json`. What is unsupported is refused by name.
+  // Reads `tokenizer.json`, or else `vocab.txt`, `vocab.json` with `merges.txt`, T5's
+  // `spiece.model`, or Marian's `source.spm` with `vocab.json`. What is unsupported is refused
+  // by name.
   static absl::StatusOr<Tokenizer> Load(const std::filesystem::path& folder);
 
   // Text that is not UTF-8 is INVALID_ARGUMENT. Messages read on from the name of the field.

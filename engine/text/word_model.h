@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "engine/text/vocabulary.h"
+
+namespace tessera {
+
+// Cuts one word into tokens, in at most n log n time. Thread-safe.
+class WordModel {
+ public:
+  virtual ~WordModel() = default;
+
+  // Appends to `ids`. The word is valid UTF-8 and not empty.
+  virtual absl::Status Encode(std::string_view word, std::vector<int32_t>& ids) const = 0;
+};
+
+// `options` is the `model` of tokenizer.json, and errors are recorded in it. The vocabulary must
+// outlive the result.
+std::unique_ptr<WordModel> MakeBpe(const Config& options, const Vocabulary& vocabulary,
+                                   std::span<const Merge> merges);
+std::unique_ptr<WordModel> MakeUnigram(const Config& options, const Vocabulary& vocabulary,
+                                       std::vector<double> scores);
+std::unique_ptr<WordModel> MakeWordPiece(const Config& options, const Vocabulary& vocabulary,
+                                         int32_t unknown);
+std::unique_ptr<WordModel> MakeWordLevel(const Vocabulary& vocabulary, int32_t unknown);
+
+// Runs a SentencePiece model on whole texts. Its pieces are looked up in `vocabulary`, or fill it
+// if it is empty. With `language_codes`, a leading >>xx<< is one token.
+absl::StatusOr<std::unique_ptr<WordModel>> LoadSentencePiece(const std::filesystem::path& file,
+                                                             Vocabulary& vocabulary,
+                                                             std::string_view unknown,
+                                                             bool language_codes);
+
+}  // namespace tessera
