@@ -1,0 +1,183 @@
+#include "server/rpc/messages.h"
+
+#include "engine/tasks/text_input.h"
+
+namespace tessera {
+namespace {
+
+template <typename T>
+std::optional<T> If(bool present, const T& value) {
+  return present ? std::optional<T>(value) : std::nullopt;
+}
+
+v1::FinishReason ToMessage(FinishReason reason) {
+  return reason == FinishReason::kStop ? v1::FINISH_REASON_STOP : v1::FINISH_REASON_LENGTH;
+}
+
+void FillUsage(const Usage& usage, v1::Usage& message) {
+  message.set_prompt_tokens(usage.prompt_tokens);
+  message.set_completion_tokens(usage.completion_tokens);
+  message.set_cached_tokens(usage.cached_tokens);
+}
+
+template <typename Labelled>
+void FillLabel(Label label, Labelled& message) {
+  message.set_label_id(label.label_id);
+  message.set_name(std::move(label.name));
+  message.set_score(label.score);
+}
+
+absl::Status CheckList(std::string_view field, size_t count, size_t limit) {
+  return count > limit ? CheckCount(field, count, limit) : absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status CheckLists(const v1::TranslateRequest& message) {
+  return CheckList("texts", message.texts_size(), kMaxTexts);
+}
+
+absl::Status CheckLists(const v1::GenerateRequest& message) {
+  TESSERA_RETURN_IF_ERROR(CheckList("messages", message.messages_size(), kMaxMessages));
+  return CheckList("stop", message.stop_size(), kMaxStops);
+}
+
+absl::Status CheckLists(const v1::ClassifyRequest& message) {
+  return CheckList("inputs", message.inputs_size(), kMaxTexts);
+}
+
+TranslateRequest FromMessage(const v1::TranslateRequest& message) {
+  return {.texts = {message.texts().begin(), message.texts().end()},
+          .source_language = message.source_language(),
+          .target_language = message.target_language(),
+          .beam_size = If(message.has_beam_size(), message.beam_size()),
+          .length_penalty = If(message.has_length_penalty(), message.length_penalty()),
+          .max_tokens = If(message.has_max_tokens(), message.max_tokens()),
+          .truncate = message.truncate()};
+}
+
+GenerateRequest FromMessage(const v1::GenerateRequest& message) {
+  GenerateRequest request{
+      .prompt = If(message.has_prompt(), message.prompt()),
+      .max_tokens = If(message.has_max_tokens(), message.max_tokens()),
+      .temperature = If(message.has_temperature(), message.temperature()),
+      .top_k = If(message.has_top_k(), message.top_k()),
+      .top_p = If(message.has_top_p(), message.top_p()),
+      .min_p = If(message.has_min_p(), message.min_p()),
+      .repetition_penalty = If(message.has_repetition_penalty(), message.repetition_penalty()),
+      .seed = If(message.has_seed(), message.seed()),
+      .stop = {message.stop().begin(), message.stop().end()},
+      .beam_size = If(message.has_beam_size(), message.beam_size()),
+      .ignore_eos = message.ignore_eos(),
+      .logprobs = message.logprobs(),
+      .prompt_logprobs = message.prompt_logprobs(),
+      .truncate = message.truncate()};
+  for (const v1::ChatMessage& turn : message.messages()) {
+    request.messages.push_back({.role = turn.role(), .content = turn.content()});
+  }
+  return request;
+}
+
+ClassifyRequest FromMessage(const v1::ClassifyRequest& message) {
+  ClassifyRequest request{.top_k = If(message.has_top_k(), message.top_k()),
+                          .max_patches = If(message.has_max_patches(), message.max_patches()),
+                          .truncate = message.truncate()};
+  for (const v1::ClassifyInput& input : message.inputs()) {
+    request.inputs.push_back({.text = If(input.has_text(), input.text()),
+                              .text_pair = If(input.has_text_pair(), input.text_pair()),
+                              .image = If(input.has_image(), input.image())});
+  }
+  return request;
+}
+
+DetectRequest FromMessage(const v1::DetectRequest& message) {
+  return {.image = message.image(), .threshold = If(message.has_threshold(), message.threshold())};
+}
+
+SegmentRequest FromMessage(const v1::SegmentRequest& message) { return {.image = message.image()}; }
+
+void Fill(TranslateResponse response, v1::TranslateResponse& message) {
+  for (Translation& translation : response.translations) {
+    v1::Translation& out = *message.add_translations();
+    out.set_text(std::move(translation.text));
+    out.set_score(translation.score);
+    out.set_finish_reason(ToMessage(translation.finish_reason));
+    out.set_truncated(translation.truncated);
+  }
+  FillUsage(response.usage, *message.mutable_usage());
+}
+
+void Fill(const GenerateResponse& response, v1::GenerateResponse& message) {
+  message.mutable_text()->append(response.text);
+  message.mutable_token_ids()->Add(response.token_ids.begin(), response.token_ids.end());
+  message.mutable_logprobs()->Add(response.logprobs.begin(), response.logprobs.end());
+  message.mutable_prompt_logprobs()->Add(response.prompt_logprobs.begin(),
+                                         response.prompt_logprobs.end());
+  if (!response.finish_reason) return;
+  message.set_finish_reason(ToMessage(*response.finish_reason));
+  message.set_truncated(response.truncated);
+  FillUsage(response.usage, *message.mutable_usage());
+}
+
+void Fill(ClassifyResponse response, v1::ClassifyResponse& message) {
+  for (Classification& result : response.results) {
+    v1::Classification& out = *message.add_results();
+    for (Label& label : result.labels) FillLabel(std::move(label), *out.add_labels());
+    out.set_truncated(result.truncated);
+  }
+  FillUsage(response.usage, *message.mutable_usage());
+}
+
+void Fill(DetectResponse response, v1::DetectResponse& message) {
+  message.set_width(response.width);
+  message.set_height(response.height);
+  for (DetectedObject& object : response.objects) {
+    v1::DetectedObject& out = *message.add_objects();
+    FillLabel(std::move(object.label), out);
+    v1::Box& box = *out.mutable_box();
+    box.set_x_min(object.box.x_min);
+    box.set_y_min(object.box.y_min);
+    box.set_x_max(object.box.x_max);
+    box.set_y_max(object.box.y_max);
+  }
+}
+
+void Fill(SegmentResponse response, v1::SegmentResponse& message) {
+  message.set_width(response.width);
+  message.set_height(response.height);
+  message.set_mask(std::move(response.mask));
+  for (SegmentInfo& segment : response.segments) {
+    v1::SegmentInfo& out = *message.add_segments();
+    out.set_segment_id(segment.segment_id);
+    FillLabel(std::move(segment.label), out);
+    out.set_area(static_cast<int32_t>(segment.area));
+  }
+}
+
+void Fill(const std::vector<int32_t>& token_ids, v1::TokenizeResponse& message) {
+  message.mutable_token_ids()->Add(token_ids.begin(), token_ids.end());
+}
+
+void Describe(const LoadedModel& model, bool is_default, v1::ModelInfo& message) {
+  const ModelInfo& info = model.served->info();
+  message.set_name(model.name);
+  message.set_revision(model.revision);
+  for (const Task task : info.tasks) message.add_tasks(std::string(TaskName(task)));
+  message.set_input(ReadsImages(info.tasks.front()) ? "image" : "text");
+  message.set_is_default(is_default);
+  message.set_architecture(info.architecture);
+  message.set_precision(std::string(PrecisionName(model.precision)));
+  message.set_device(model.device);
+  message.set_max_input_tokens(info.max_input_tokens);
+  message.set_max_context(info.max_context);
+  message.set_max_queue(model.max_queue);
+  message.set_patch_size(info.patch_size);
+  for (const std::string& label : info.labels) message.add_labels(label);
+  for (const auto& [source, target] : info.language_pairs) {
+    v1::LanguagePair& pair = *message.add_languages();
+    pair.set_source(source);
+    pair.set_target(target);
+  }
+}
+
+}  // namespace tessera

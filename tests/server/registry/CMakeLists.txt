@@ -1,0 +1,1 @@
+tessera_test(registry tessera_registry)
