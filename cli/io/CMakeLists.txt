@@ -1,0 +1,1 @@
+tessera_library(cli_io PUBLIC tessera_config)

@@ -1,0 +1,1 @@
+tessera_test(cli tessera_cli_io)
