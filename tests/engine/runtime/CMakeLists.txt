@@ -1,0 +1,3 @@
+find_package(hwy REQUIRED)
+
+tessera_test(runtime tessera_runtime tessera_weights tessera_cpu hwy::hwy)

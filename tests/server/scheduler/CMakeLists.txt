@@ -1,0 +1,1 @@
+tessera_test(scheduler tessera_scheduler tessera_test_graphs tessera_cpu)
