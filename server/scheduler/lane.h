@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/time/time.h"
 
@@ -35,7 +36,9 @@ class Pace {
   // long lowers the estimate, and by at most half, in case the thread was merely descheduled.
   void Record(double cost, absl::Duration time) {
     const double measured = cost / std::max(absl::ToDoubleSeconds(time), 1e-6);
-    if (measured > per_second_ || time > step_time_) {
+    if (std::exchange(is_guess_, false)) {
+      per_second_ = measured;
+    } else if (measured > per_second_ || time > step_time_) {
       per_second_ = std::max(measured, per_second_ / 2);
     }
   }
@@ -43,6 +46,7 @@ class Pace {
  private:
   absl::Duration step_time_;
   double per_second_ = 1e10;  // About one slow core.
+  bool is_guess_ = true;
 };
 
 }  // namespace tessera
