@@ -4,7 +4,7 @@ namespace tessera {
 
 // A visitor for std::visit, made of lambdas.
 template <typename... Cases>
-struct Overloaded : Cases... {
+struct Overloaded : Cases... {  // NOLINT(misc-multiple-inheritance)
   using Cases::operator()...;
 };
 template <typename... Cases>

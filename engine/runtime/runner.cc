@@ -250,11 +250,11 @@ TensorView Runner::DeviceValue(NodeId node) const { return state_->View(graph().
 
 TensorView Runner::DeviceOutput(int output) const { return state_->View(graph().outputs[output]); }
 
-absl::StatusOr<TensorView> Runner::HostOutput(int output) {
+absl::StatusOr<TensorView> Runner::HostOutput(int output) const {
   return DownloadView(backend(), DeviceOutput(output));
 }
 
-absl::StatusOr<std::vector<std::vector<HostTensor>>> Runner::TakeOutputs() {
+absl::StatusOr<std::vector<std::vector<HostTensor>>> Runner::TakeOutputs() const {
   std::vector<std::vector<HostTensor>> outputs(state_->item_count);
   for (size_t output = 0; output < graph().outputs.size(); ++output) {
     TESSERA_ASSIGN_OR_RETURN(const TensorView view, HostOutput(static_cast<int>(output)));

@@ -58,9 +58,9 @@ class Runner {
   // The results of a complete run, valid until the next Start or Trim.
   TensorView DeviceOutput(int output) const;
   // The same on the host, valid until the back end's next call.
-  absl::StatusOr<TensorView> HostOutput(int output);
+  absl::StatusOr<TensorView> HostOutput(int output) const;
   // Copies of every output: [item][output].
-  absl::StatusOr<std::vector<std::vector<HostTensor>>> TakeOutputs();
+  absl::StatusOr<std::vector<std::vector<HostTensor>>> TakeOutputs() const;
 
   // Runs items that use no cache from start to end: [item][input] -> [item][output].
   absl::StatusOr<std::vector<std::vector<HostTensor>>> Run(

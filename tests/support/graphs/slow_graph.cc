@@ -81,9 +81,8 @@ std::vector<double> ResizeWeights(ResizeOp::Filter filter, int i, int source, in
   const double center = (i + 0.5) * source / size - 0.5;
   for (int j = -3; j < source + 3; ++j) {
     const double d = std::abs(j - center);
-    const double cubic = d <= 1  ? 1.25 * d * d * d - 2.25 * d * d + 1
-                         : d < 2 ? -0.75 * (d * d * d - 5 * d * d + 8 * d - 4)
-                                 : 0;
+    double cubic = d < 2 ? -0.75 * (d * d * d - 5 * d * d + 8 * d - 4) : 0;
+    if (d <= 1) cubic = 1.25 * d * d * d - 2.25 * d * d + 1;
     weights[std::clamp(j, 0, source - 1)] +=
         filter == ResizeOp::Filter::kBicubic ? cubic : std::max(1 - d, 0.0);
   }

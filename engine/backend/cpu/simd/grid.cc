@@ -129,7 +129,7 @@ PreparedKernel Prepare(Context& context, const ResizeOp& op) {
         const ItemRows& item = x.layout.items[at.item];
         const AxisTaps ys = SampleAxis(op.filter, at.y, item.extent.height, at.extent().height);
         const AxisTaps xs = SampleAxis(op.filter, at.x, item.extent.width, at.extent().width);
-        (ys.count == 1 ? Blend<1> : ys.count == 2 ? Blend<2> : Blend<4>)(x, item, ys, xs, out);
+        WithCount<4>(ys.count, [&]<int kSide>() { Blend<kSide>(x, item, ys, xs, out); });
       });
 }
 

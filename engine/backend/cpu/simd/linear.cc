@@ -86,9 +86,9 @@ class Product final : public Kernel {
   }
 
  private:
-  using Input = typename Dot::Input;
-  using Weight = typename Dot::Weight;
-  using Total = typename Dot::Total;
+  using Input = Dot::Input;
+  using Weight = Dot::Weight;
+  using Total = Dot::Total;
   static constexpr bool kFloat = std::is_same_v<Input, float>;
   static constexpr bool kWidened = std::is_same_v<Input, int16_t>;
 

@@ -11,7 +11,7 @@ template <typename Dot>
 void PlaceRow(const typename Dot::Weight* row, int output, PackedWeights& packed) {
   const int first = output / kTileColumns * kTileColumns;
   const int width = std::min(kTileColumns, RoundUp(packed.outputs, kLanes) - first);
-  auto* to = reinterpret_cast<typename Dot::Weight*>(packed.panels.get()) +
+  auto* to = reinterpret_cast<Dot::Weight*>(packed.panels.get()) +
              static_cast<size_t>(first) * packed.depth + (output - first) * Dot::kStep;
   for (const auto* end = row + packed.depth; row < end; row += Dot::kStep) {
     std::memcpy(to, row, Dot::kStep * sizeof *row);
