@@ -18,6 +18,7 @@ struct CudaDevice {
 // At least one GPU, or else the reason: no driver, no device, or a build without the toolkit.
 absl::StatusOr<std::vector<CudaDevice>> CudaDevices();
 
-absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(int ordinal);
+// `threads` is for the host's work, such as reading weights; 0 takes all that the process may use.
+absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(int ordinal, int threads = 0);
 
 }  // namespace tessera
