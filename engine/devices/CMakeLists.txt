@@ -1,0 +1,1 @@
+tessera_library(devices PUBLIC tessera_backend PRIVATE tessera_cpu tessera_cuda tessera_runtime)
