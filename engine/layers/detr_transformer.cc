@@ -78,7 +78,8 @@ DetrValues DetrDetector(const Scope& s, const DetrConfig& c, Value pixels) {
   const Value positions = SinePositions(s.builder(), v.projected.layout(), width);
   v.memory = Encoder(model / "encoder", c, v.projected, positions);
   const Matrix queries = model.ReadMatrix("query_position_embeddings.weight", Scope::kAny, width);
-  v.objects = Decoder((model / "decoder").InFloat(), c, queries, {v.memory + positions, v.memory});
+  v.objects = Decoder(model / "decoder", c, queries, {v.memory + positions, v.memory});
+  // Rounding in the heads would reach scores and boxes directly, and float costs them little.
   v.class_logits = Linear((s / "class_labels_classifier").InFloat(), v.objects);
   v.boxes = BoxHead((s / "bbox_predictor.layers").InFloat(), v.objects);
   return v;

@@ -8,6 +8,16 @@
 
 namespace tessera {
 
+Matrix ScaleColumns(const Matrix& weight, std::vector<float> factors) {
+  const auto read = [weight, factors = std::move(factors)](int row, std::span<float> out) {
+    weight.ReadRow(row, out);
+    for (size_t first = 0; first + factors.size() <= out.size(); first += factors.size()) {
+      for (size_t c = 0; c < factors.size(); ++c) out[first + c] *= factors[c];
+    }
+  };
+  return {weight.rows(), weight.columns(), read};
+}
+
 LinearOp InputSlice(LinearOp op, int first, int count) {
   const auto read = [whole = op.weight, first](int row, std::span<float> out) {
     std::vector<float> values(whole.columns());

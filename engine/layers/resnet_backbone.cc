@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <functional>
 #include <string>
 #include <utility>
 
 #include "engine/layers/activations.h"
+#include "engine/layers/linear_maps.h"
 #include "engine/layers/patches.h"
 #include "engine/layers/transformer.h"
 
@@ -42,29 +44,74 @@ const UnitNames& NamesOf(const ResNetConfig& c) {
   return c.names == Names::kTorchvision ? kTorchvisionNames : kTransformersNames;
 }
 
-Value ConvNorm(const Scope& s, const Unit& unit, Value x, int size, int stride, int dilation = 1) {
+// Features whose channel c holds the true values divided by factors[c]. No factors means all ones.
+struct Balanced {
+  Value x;
+  std::vector<float> factors;
+};
+
+Value ConvNorm(const Scope& s, const Unit& unit, const Balanced& in, int size, int stride,
+               int dilation = 1) {
+  const Scope conv = (s / unit.conv).Biased(false);
   const Window window = {
       .size = size, .stride = stride, .padding = size / 2 * dilation, .dilation = dilation};
-  return BatchNorm(s / unit.norm, Conv((s / unit.conv).Biased(false), x, window), 1e-5f);
+  LinearOp op = ReadLinear(conv, in.x.channels() * window.taps());
+  op.weight = op.weight.TransposeWithinRows(in.x.channels());
+  if (!in.factors.empty()) op.weight = ScaleColumns(op.weight, in.factors);
+  return BatchNorm(s / unit.norm, Conv(std::move(op), in.x, window, conv.path()), 1e-5f);
+}
+
+// The channels of an image share one int8 scale, and in trained networks a few are tens of times
+// the rest. The batch norm says which: a channel reaches about bias + 3 |weight|. ReLU commutes
+// with a positive factor, so half of that imbalance moves into the next convolution's weights.
+// Both factors are folded at load, and the function stays the same.
+Balanced ConvNormRelu(const Scope& s, const Unit& unit, const Balanced& in, int size, int stride,
+                      int dilation = 1) {
+  const Value x = ConvNorm(s, unit, in, size, stride, dilation);
+  const std::vector<float> gain = (s / unit.norm).ReadVector("weight", x.channels());
+  const std::vector<float> bias = (s / unit.norm).ReadVector("bias", x.channels());
+  std::vector<float> factors(gain.size());
+  std::vector<float> inverses(gain.size());
+  for (size_t c = 0; c < gain.size(); ++c) {
+    const float reach = std::max(bias[c], 0.0f) + 3 * std::abs(gain[c]);
+    factors[c] = std::sqrt(std::max(reach, 1e-6f));
+    inverses[c] = 1 / factors[c];
+  }
+  return {Activate(Affine(x, std::move(inverses)), Activation::kRelu), std::move(factors)};
+}
+
+Balanced Stem(const Scope& s, const ResNetConfig& c, Value pixels) {
+  const Unit& unit = NamesOf(c).stem;
+  Balanced out = c.activation == Activation::kRelu
+                     ? ConvNormRelu(s, unit, {pixels}, 7, 2)
+                     : Balanced{Activate(ConvNorm(s, unit, {pixels}, 7, 2), c.activation)};
+  out.x = MaxPool(out.x, {.size = 3, .stride = 2, .padding = 1});
+  return out;
+}
+
+// A shortcut that reads the stem, the only one with balanced input, stays in float. It is a
+// hundredth of ResNet-50's work, and in int8 would cause two thirds of its divergence from float.
+Value Shortcut(const Scope& s, const Unit& unit, const Balanced& in, int stride) {
+  const bool after_stem = !in.factors.empty();
+  if (stride == 1 && !s.Has(unit.conv) && !s.Has(unit.norm)) {
+    return after_stem ? Affine(in.x, in.factors) : in.x;
+  }
+  return ConvNorm(after_stem ? s.InFloat() : s, unit, in, 1, stride);
 }
 
 // `stride` and `first_dilation` apply to the first 3 x 3 convolution.
-Value Block(const Scope& s, const ResNetConfig& c, Value x, int stride, int first_dilation,
-            int dilation) {
-  constexpr Activation kRelu = Activation::kRelu;
-  const UnitNames& names = NamesOf(c);
-  const bool projected = stride > 1 || s.Has(names.shortcut.conv) || s.Has(names.shortcut.norm);
-  const Value shortcut = projected ? ConvNorm(s, names.shortcut, x, 1, stride) : x;
-  if (c.bottleneck) {
-    const int early = c.stride_before_bottleneck ? stride : 1;
-    x = Activate(ConvNorm(s, names.branch[0], x, 1, early), kRelu);
-    x = Activate(ConvNorm(s, names.branch[1], x, 3, stride / early, first_dilation), kRelu);
-    x = ConvNorm(s, names.branch[2], x, 1, 1);
-  } else {
-    x = Activate(ConvNorm(s, names.branch[0], x, 3, stride, first_dilation), kRelu);
-    x = ConvNorm(s, names.branch[1], x, 3, 1, dilation);
+Value Block(const Scope& s, const ResNetConfig& c, const Balanced& in, int stride,
+            int first_dilation, int dilation) {
+  const auto& [first, second, third] = NamesOf(c).branch;
+  const Value shortcut = Shortcut(s, NamesOf(c).shortcut, in, stride);
+  if (!c.bottleneck) {
+    const Balanced h = ConvNormRelu(s, first, in, 3, stride, first_dilation);
+    return Activate(ConvNorm(s, second, h, 3, 1, dilation) + shortcut, c.activation);
   }
-  return Activate(x + shortcut, c.activation);
+  const int early = c.stride_before_bottleneck ? stride : 1;
+  Balanced h = ConvNormRelu(s, first, in, 1, early);
+  h = ConvNormRelu(s, second, h, 3, stride / early, first_dilation);
+  return Activate(ConvNorm(s, third, h, 1, 1) + shortcut, c.activation);
 }
 
 // The stages that `out_indices` or `out_features` name. There 0 is the stem, and -1 the last stage.
@@ -157,8 +204,7 @@ ResNetConfig ReadBackboneConfig(const Config& config) {
 }
 
 std::vector<Value> ResNetFeatures(const Scope& s, const ResNetConfig& c, Value pixels) {
-  Value x = Activate(ConvNorm(s, NamesOf(c).stem, pixels, 7, 2), c.activation);
-  x = MaxPool(x, {.size = 3, .stride = 2, .padding = 1});
+  Balanced h = Stem(s, c, pixels);
   int total_stride = 4;
   int dilation = 1;
   std::vector<Value> features;
@@ -170,9 +216,9 @@ std::vector<Value> ResNetFeatures(const Scope& s, const ResNetConfig& c, Value p
     if (total_stride == c.output_stride) dilation *= std::exchange(stride, 1);
     total_stride *= stride;
     const int depth = LayerCount(blocks, c.depths[stage]);
-    x = Block(blocks / 0, c, x, stride, earlier_dilation, dilation);
-    for (int i = 1; i < depth; ++i) x = Block(blocks / i, c, x, 1, dilation, dilation);
-    if (std::ranges::binary_search(c.outputs, stage)) features.push_back(x);
+    h = {Block(blocks / 0, c, h, stride, earlier_dilation, dilation)};
+    for (int i = 1; i < depth; ++i) h = {Block(blocks / i, c, h, 1, dilation, dilation)};
+    if (std::ranges::binary_search(c.outputs, stage)) features.push_back(h.x);
   }
   return features;
 }

@@ -31,7 +31,8 @@ Value Block(const Scope& s, const VitConfig& c, bool gated, Value x) {
 
 Value Logits(const Scope& root, const VitConfig& c, bool gated, Value pixels) {
   const Scope s = root.OptionalPrefix("dinov2");
-  Value x = VitTokens(s / "embeddings", c, pixels);
+  // The patch embedding is a hundredth of the work, and in int8 would cause most of the error.
+  Value x = VitTokens((s / "embeddings").InFloat(), c, pixels);
   const int layers = LayerCount(s / "encoder.layer", c.layers);
   for (int i = 0; i < layers; ++i) x = Block(s / "encoder.layer" / i, c, gated, x);
   x = RowsFrom(x, 1, PatchGrid(c, pixels));

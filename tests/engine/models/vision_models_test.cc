@@ -241,16 +241,32 @@ TEST(VisionConfigTest, SizesThatTheWeightsDoNotHaveAreErrors) {
   }
 }
 
+bool IsUnused(const std::string& name) {
+  return name.ends_with("num_batches_tracked") || name.ends_with("mask_token");
+}
+
 // Which also shows that no tensor is ignored or left at a default.
 TEST(VisionWeightsTest, AMissingTensorIsNamed) {
   for (const char* model : kModels) {
     Checkpoint weights = Weights(model);
     for (const auto& [name, tensor] : Weights(model)) {
-      if (name.ends_with("num_batches_tracked") || name.ends_with("mask_token")) continue;
+      if (IsUnused(name)) continue;
       weights.erase(name);
       const std::string module = name.substr(0, name.rfind('.'));
       EXPECT_THAT(Build(model, weights).status(), FailsWith(StatusCode::kInvalidArgument, module));
       weights[name] = tensor;
+    }
+  }
+}
+
+TEST(VisionWeightsTest, ATensorThatIsTooNarrowIsAnError) {
+  for (const char* model : kModels) {
+    Checkpoint weights = Weights(model);
+    for (auto& [name, tensor] : weights) {
+      if (IsUnused(name)) continue;
+      --tensor.shape.back();
+      EXPECT_EQ(Build(model, weights).status().code(), StatusCode::kInvalidArgument) << name;
+      ++tensor.shape.back();
     }
   }
 }
