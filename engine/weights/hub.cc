@@ -19,19 +19,14 @@ namespace {
 namespace fs = std::filesystem;
 
 // Fetched where the model has them.
-constexpr std::array kSettingsFiles = {"config.json",
-                                       "generation_config.json",
-                                       "preprocessor_config.json",
-                                       "processor_config.json",
-                                       "tokenizer.json",
-                                       "tokenizer_config.json",
-                                       "special_tokens_map.json",
-                                       "added_tokens.json",
-                                       "chat_template.jinja"};
-// The same, but only in the absence of tokenizer.json.
-constexpr std::array kVocabularyFiles = {"vocab.txt",    "vocab.json",     "merges.txt",
-                                         "source.spm",   "target.spm",     "target_vocab.json",
-                                         "spiece.model", "tokenizer.model"};
+constexpr std::array kSettingsFiles = {
+    "config.json",       "generation_config.json", "preprocessor_config.json",
+    "tokenizer.json",    "tokenizer_config.json",  "special_tokens_map.json",
+    "added_tokens.json", "chat_template.jinja"};
+// The same, but tokenizer.json makes them needless, except for Marian.
+constexpr std::array kVocabularyFiles = {"vocab.txt",   "vocab.json", "merges.txt",
+                                         "source.spm",  "target.spm", "target_vocab.json",
+                                         "spiece.model"};
 
 // The value of the first variable that has one.
 std::string Environment(std::initializer_list<const char*> names, std::string fallback = "") {
@@ -79,8 +74,8 @@ std::optional<std::string> WholeWeights(const fs::path& folder) {
 bool LooksComplete(const fs::path& snapshot) {
   const auto has = [&](const char* name) { return IsFile(snapshot / name); };
   return has("config.json") && WholeWeights(snapshot) &&
-         (has("preprocessor_config.json") || has("processor_config.json") ||
-          has("tokenizer.json") || std::ranges::any_of(kVocabularyFiles, has));
+         (has("preprocessor_config.json") || has("tokenizer.json") ||
+          std::ranges::any_of(kVocabularyFiles, has));
 }
 
 class HubModel {
@@ -131,7 +126,7 @@ class HubModel {
                                                    const HubListing& listing) const {
     if (!listing.contains("config.json")) return absl::NotFoundError("there is no config.json");
     std::vector<std::string> needed(kSettingsFiles.begin(), kSettingsFiles.end());
-    if (!listing.contains("tokenizer.json")) {
+    if (!listing.contains("tokenizer.json") || listing.contains("source.spm")) {
       needed.insert(needed.end(), kVocabularyFiles.begin(), kVocabularyFiles.end());
     }
     std::erase_if(needed, [&](const std::string& name) { return !listing.contains(name); });
