@@ -39,7 +39,7 @@ void ExpandFields(std::string_view row, int bytes, const Fields& fields, std::sp
   }
 }
 
-void SwapRedAndBlue(const char* from, int step, int count, uint8_t* to) {
+void SwapRedAndBlue(std::string_view from, int step, int count, uint8_t* to) {
   for (int x = 0; x < count; ++x) {
     for (int c = 0; c < 3; ++c) to[3 * x + c] = from[step * x + 2 - c];
   }
@@ -81,7 +81,7 @@ absl::StatusOr<StoredImage> ReadBmp(std::string_view file) {
   std::array<uint8_t, 3 * 256> palette{};
   const size_t colours = std::min<size_t>((pixels_at - palette_at) / 4, 256);
   if (indexed && colours == 0) return Damaged("BMP", "no palette");
-  SwapRedAndBlue(file.data() + palette_at, 4, static_cast<int>(colours), palette.data());
+  SwapRedAndBlue(file.substr(palette_at), 4, static_cast<int>(colours), palette.data());
   const Fields fields = ReadFields(file, header_bytes, compression);
 
   StoredImage stored{Image(size)};
@@ -93,7 +93,7 @@ absl::StatusOr<StoredImage> ReadBmp(std::string_view file) {
     if (indexed) {
       LookUpPalette(row, bits, palette.data(), size.width, out);
     } else if (compression == kPlain && bits >= 24) {
-      SwapRedAndBlue(row.data(), bits / 8, size.width, out);
+      SwapRedAndBlue(row, bits / 8, size.width, out);
     } else {
       ExpandFields(row, bits / 8, fields, rgba);
       FlattenToRgb(rgba.data(), FourthChannel::kAlpha, size.width, out);

@@ -34,7 +34,10 @@ HWY_INLINE Vector LoadUpTo(const float* from, size_t count) {
 }
 
 HWY_INLINE void StoreUpTo(Vector values, size_t count, float* to) {
-  if (count >= hn::Lanes(Floats())) return hn::StoreU(values, Floats(), to);
+  if (count >= hn::Lanes(Floats())) {
+    hn::StoreU(values, Floats(), to);
+    return;
+  }
   float padded[GridAxis::kSlack];
   hn::StoreU(values, Floats(), padded);
   std::copy_n(padded, count, to);
@@ -206,7 +209,8 @@ class Upsampler {
       const hn::CappedTag<uint16_t, GridAxis::kSlack> d;
       const auto id = hn::Set(d, candidates[0].channel + 1);
       for (size_t x = cell.begin; x < cell.end; x += hn::Lanes(d)) hn::StoreU(id, d, row + x);
-      return Credit(candidates[0].channel, band, cell, y, cell.begin, cell.end);
+      Credit(candidates[0].channel, band, cell, y, cell.begin, cell.end);
+      return;
     }
     for (size_t x = cell.begin; x < cell.end; x += hn::Lanes(Floats())) {
       Contest(candidates, &across_.fractions[x], down_.fractions[y], row + x);

@@ -1,7 +1,7 @@
 #include "engine/tasks/image_answers.h"
 
 #include <algorithm>
-#include <functional>
+#include <utility>
 
 #include "engine/image/codec.h"
 #include "engine/image/upsample.h"
@@ -45,9 +45,12 @@ absl::StatusOr<std::vector<KeptQuery>> ConfidentQueries(const HostTensor& class_
   return queries;
 }
 
-absl::StatusOr<DetectResponse> Detections(std::span<const KeptQuery> queries,
-                                          const HostTensor& boxes, ImageSize source) {
+absl::StatusOr<DetectResponse> Detections(std::vector<KeptQuery> queries, const HostTensor& boxes,
+                                          ImageSize source) {
   TESSERA_RETURN_IF_ERROR(CheckFinite(boxes));
+  std::ranges::sort(queries, {}, [](const KeptQuery& query) {
+    return std::pair(-query.label.score, query.index);
+  });
   DetectResponse response{source.width, source.height};
   const auto width = static_cast<float>(source.width);
   const auto height = static_cast<float>(source.height);
@@ -59,8 +62,6 @@ absl::StatusOr<DetectResponse> Detections(std::span<const KeptQuery> queries,
                                  .x_max = (box[0] + box[2] / 2) * width,
                                  .y_max = (box[1] + box[3] / 2) * height}});
   }
-  std::ranges::stable_sort(response.objects, std::greater(),
-                           [](const DetectedObject& object) { return object.label.score; });
   return response;
 }
 

@@ -26,8 +26,8 @@ absl::StatusOr<std::vector<KeptQuery>> ConfidentQueries(const HostTensor& class_
                                                         std::span<const std::string> names);
 
 // Best first. As in the reference, a box may jut out of the picture.
-absl::StatusOr<DetectResponse> Detections(std::span<const KeptQuery> queries,
-                                          const HostTensor& boxes, ImageSize source);
+absl::StatusOr<DetectResponse> Detections(std::vector<KeptQuery> queries, const HostTensor& boxes,
+                                          ImageSize source);
 
 // A segment per label that wins a pixel, with the id label + 1. Its score is the mean over its
 // pixels of that label's probability, resized from the grid as the logits are.

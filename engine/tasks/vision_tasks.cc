@@ -13,6 +13,13 @@
 namespace tessera {
 namespace {
 
+// Ends the call if `status` is an error, and returns whether it did.
+template <typename Result>
+bool Fails(const absl::Status& status, Callback<Result>& done) {
+  if (!status.ok()) done(status);
+  return !status.ok();
+}
+
 // What every vision task holds.
 struct Parts {
   ModelInfo info;
@@ -44,11 +51,11 @@ class VisionTask : public ServedModel {
   // Runs the graph on a request's one image.
   void Look(std::string_view file, Job& job, Callback<Seen> done) const {
     absl::StatusOr<PreparedImage> image = parts_.input.Prepare(file);
-    if (!image.ok()) return done(WithContext(image.status(), "image"));
+    if (Fails(WithContext(image.status(), "image"), done)) return;
     job.Forward(*parts_.runner, {{image->pixels}},
                 [source = image->source,
                  done = std::move(done)](absl::StatusOr<std::vector<Tensors>> outputs) mutable {
-                  if (!outputs.ok()) return done(outputs.status());
+                  if (Fails(outputs.status(), done)) return;
                   done(Seen{std::move(outputs->front()), source});
                 });
   }
@@ -65,7 +72,7 @@ class ImageClassifier : public VisionTask {
   void Classify(const ClassifyRequest& request, const std::shared_ptr<Job>& job,
                 Callback<ClassifyResponse> done) const override {
     const absl::StatusOr<int> top_k = Validate(request);
-    if (!top_k.ok()) return done(top_k.status());
+    if (Fails(top_k.status(), done)) return;
     RunGroup(request.inputs,
              std::make_unique<Call>(Call{job, std::move(done), *top_k, request.max_patches}));
   }
@@ -110,9 +117,8 @@ class ImageClassifier : public VisionTask {
          inputs = inputs.subspan(1)) {
       const absl::StatusOr<PreparedImage> image =
           parts().input.Prepare(*inputs.front().image, call->max_patches);
-      if (!image.ok()) {
-        return call->done(WithContext(image.status(), Cat(Field(first + items.size()), ".image")));
-      }
+      const std::string field = Cat(Field(first + items.size()), ".image");
+      if (Fails(WithContext(image.status(), field), call->done)) return;
       floats += image->pixels.size();
       items.push_back({image->pixels});
     }
@@ -125,12 +131,13 @@ class ImageClassifier : public VisionTask {
     job->Forward(*parts().runner, std::move(items),
                  [this, inputs,
                   call = std::move(call)](absl::StatusOr<std::vector<Tensors>> outputs) mutable {
-                   if (!outputs.ok()) return call->done(outputs.status());
-                   if (absl::Status added = AddResults(*outputs, *call); !added.ok()) {
-                     return call->done(added);
+                   if (Fails(outputs.status(), call->done)) return;
+                   if (Fails(AddResults(*outputs, *call), call->done)) return;
+                   if (inputs.empty()) {
+                     call->done(std::move(call->response));
+                   } else {
+                     RunGroup(inputs, std::move(call));
                    }
-                   if (inputs.empty()) return call->done(std::move(call->response));
-                   RunGroup(inputs, std::move(call));
                  });
   }
 
@@ -153,7 +160,7 @@ class SemanticSegmenter : public VisionTask {
   void Segment(const SegmentRequest& request, const std::shared_ptr<Job>& job,
                Callback<SegmentResponse> done) const override {
     Look(request.image, *job, [this, done = std::move(done)](absl::StatusOr<Seen> seen) mutable {
-      if (!seen.ok()) return done(seen.status());
+      if (Fails(seen.status(), done)) return;
       done(SemanticSegments(seen->outputs[0], seen->source, info().labels));
     });
   }
@@ -167,12 +174,13 @@ class Detector : public VisionTask {
               Callback<DetectResponse> done) const override {
     const float threshold = request.threshold.value_or(kDefaultThreshold);
     if (const bool valid = threshold >= 0 && threshold <= 1; !valid) {
-      return done(InvalidArgument("threshold is ", threshold, "; it must be 0 to 1"));
+      done(InvalidArgument("threshold is ", threshold, "; it must be 0 to 1"));
+      return;
     }
     Look(request.image, *job,
          [this, threshold, done = std::move(done)](absl::StatusOr<Seen> seen) mutable {
            const absl::StatusOr<std::vector<KeptQuery>> queries = Keep(seen, threshold);
-           if (!queries.ok()) return done(queries.status());
+           if (Fails(queries.status(), done)) return;
            done(Detections(*queries, seen->outputs[kBoxes], seen->source));
          });
   }
@@ -196,9 +204,12 @@ class PanopticSegmenter : public Detector {
     Look(request.image, *job,
          [this, job, done = std::move(done)](absl::StatusOr<Seen> seen) mutable {
            absl::StatusOr<std::vector<KeptQuery>> queries = Keep(seen, kDefaultThreshold);
-           if (!queries.ok()) return done(queries.status());
-           if (queries->empty()) return done(PanopticSegments({}, {}, seen->source));
-           RunMaskHead(*seen, *std::move(queries), *job, std::move(done));
+           if (Fails(queries.status(), done)) return;
+           if (queries->empty()) {
+             done(PanopticSegments({}, {}, seen->source));
+           } else {
+             RunMaskHead(*seen, *std::move(queries), *job, std::move(done));
+           }
          });
   }
 
@@ -216,7 +227,7 @@ class PanopticSegmenter : public Detector {
     job.Forward(*parts().mask_runner, std::move(items),
                 [source = seen.source, queries = std::move(queries),
                  done = std::move(done)](absl::StatusOr<std::vector<Tensors>> outputs) mutable {
-                  if (!outputs.ok()) return done(outputs.status());
+                  if (Fails(outputs.status(), done)) return;
                   Tensors masks;
                   for (const Tensors& output : *outputs) masks.push_back(output[0]);
                   done(PanopticSegments(queries, masks, source));

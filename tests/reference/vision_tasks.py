@@ -1,4 +1,4 @@
-"""Makes tests/data/images/tasks: transformers' answers from an image file to labels, boxes and masks.
+"""Makes tests/data/images/tasks: the labels, boxes and masks that transformers gives for a file.
 
 The models are the tiny ones of vision_models.py, with random weights. Run this again after
 changing them.
@@ -117,7 +117,7 @@ def discs():
     """Made-up outputs that take every branch, which a model with random weights does not."""
     queries = [  # Class logits with "no object" last; then a disc's x, y and radius.
         ([4, 0, 0], 3, 3, 2.6),
-        ([2, 0, 0], 4, 3, 2.2),  # Mostly hidden by the first.
+        ([3, 0, 0], 3.5, 3, 2.2),  # Mostly hidden by the first.
         ([0, 0, 5], 8, 2, 3),  # No object.
         ([0.3, 0, 0], 8, 6, 3),  # Unsure.
         ([0, 3, 0], 9, 5, 2.4),
