@@ -120,7 +120,7 @@ std::string OutputFolder::FieldsOf(const Input& input) const {
     std::error_code ignored;
     const uintmax_t size = fs::file_size(input.file, ignored);
     const auto changed = std::chrono::file_clock::to_sys(fs::last_write_time(input.file, ignored));
-    fields += Cat(",\"stamp\":\"", size, "@", changed.time_since_epoch().count(), "\"");
+    fields += Cat(R"(,"stamp":")", size, "@", changed.time_since_epoch().count(), "\"");
   }
   return Cat(fields, ",\"settings\":", settings_);
 }

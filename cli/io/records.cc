@@ -21,7 +21,7 @@ std::string Record(std::string_view fields, std::string_view object) {
 
 std::string ErrorRecord(const Input& input, const absl::Status& status) {
   return Cat("{", InputFields(input), ",\"error\":", JsonString(std::string(status.message())),
-             ",\"code\":\"", absl::StatusCodeToString(status.code()), "\"}");
+             R"(,"code":")", absl::StatusCodeToString(status.code()), "\"}");
 }
 
 }  // namespace tessera

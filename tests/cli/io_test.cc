@@ -42,8 +42,7 @@ class FilesTest : public ::testing::Test {
   ~FilesTest() override { fs::current_path(before_); }
 
   static void Make(const fs::path& file, std::string_view bytes = "x") {
-    create_directories(absolute(file).parent_path());
-    WriteBytes(file, bytes);
+    WriteBytes(absolute(file), bytes);
   }
 
  private:
