@@ -45,6 +45,35 @@ bool LeadsUpTo(std::span<const int32_t> tokens, std::span<const int32_t> phrase)
   return lead <= tokens.size() && std::equal(phrase.rbegin() + 1, phrase.rend(), tokens.rbegin());
 }
 
+struct IsBetter {
+  std::span<const float> values;
+
+  bool operator()(int32_t a, int32_t b) const {
+    return values[a] > values[b] || (values[a] == values[b] && a < b);
+  }
+};
+
+// The same tokens as BestTokens, with the worst last and the others in no order.
+std::vector<int32_t> SelectBest(std::span<const float> values, int count) {
+  std::vector<int32_t> best;
+  best.reserve(2 * count);
+  const auto prune = [&] {
+    const auto last = best.begin() + std::min<ptrdiff_t>(count, std::ssize(best)) - 1;
+    std::ranges::nth_element(best, last, IsBetter{values});
+    best.erase(last + 1, best.end());
+  };
+  float threshold = kBanned;
+  for (int token = FindAbove(values, 0, threshold); token < std::ssize(values);
+       token = FindAbove(values, token + 1, threshold)) {
+    best.push_back(token);
+    if (std::ssize(best) < 2 * count) continue;
+    prune();
+    threshold = values[best.back()];
+  }
+  if (!best.empty()) prune();
+  return best;
+}
+
 // SplitMix64's output function (Steele et al., 2014).
 uint64_t Mix(uint64_t x) {
   x += 0x9e3779b97f4a7c15;
@@ -104,7 +133,7 @@ int32_t Sample(std::span<const float> values, float largest, const DecodeOptions
   thread_local std::vector<float> weight_storage;
   thread_local std::vector<float> block_storage;
   const bool has_top_k = options.top_k > 0 && options.top_k < std::ssize(values);
-  const float lowest = has_top_k ? values[BestTokens(values, options.top_k).back()] : kBanned;
+  const float lowest = has_top_k ? values[SelectBest(values, options.top_k).back()] : kBanned;
   const float scale = std::min(1 / options.temperature, std::numeric_limits<float>::max());
   const std::span<const float> weights =
       Exponentials(values, largest, scale, lowest, weight_storage);
@@ -172,21 +201,8 @@ Scores ApplyRules(const Scores& scores, const DecodeOptions& options,
 }
 
 std::vector<int32_t> BestTokens(std::span<const float> values, int count) {
-  const auto is_better = [&](int32_t a, int32_t b) {
-    return values[a] > values[b] || (values[a] == values[b] && a < b);
-  };
-  std::vector<int32_t> best;
-  best.reserve(2 * count);
-  float threshold = kBanned;
-  for (int token = 0; (token = FindAbove(values, token, threshold)) < std::ssize(values); ++token) {
-    best.push_back(token);
-    if (std::ssize(best) < 2 * count) continue;
-    std::ranges::nth_element(best, best.begin() + count - 1, is_better);
-    best.resize(count);
-    threshold = values[best.back()];
-  }
-  std::ranges::sort(best, is_better);
-  best.resize(std::min<size_t>(best.size(), count));
+  std::vector<int32_t> best = SelectBest(values, count);
+  std::ranges::sort(best, IsBetter{values});
   return best;
 }
 

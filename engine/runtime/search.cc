@@ -5,6 +5,7 @@
 #include <functional>
 #include <iterator>
 #include <optional>
+#include <tuple>
 #include <utility>
 
 #include "engine/runtime/logits.h"
@@ -113,7 +114,8 @@ class BeamSearch final : public Search {
     for (const Beam& beam : beams_) {
       ranked.insert(ranked.end(), beam.candidates.begin(), beam.candidates.end());
     }
-    std::ranges::stable_sort(ranked, std::greater(), &Candidate::sum);
+    std::ranges::sort(ranked, {},
+                      [](const Candidate& c) { return std::tuple(-c.sum, c.parent, c.token); });
 
     std::vector<Beam> next;
     std::vector<int> parents;

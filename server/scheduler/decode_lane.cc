@@ -121,6 +121,7 @@ void DecodeLane::PlanDecoding(const std::vector<Sequence*>& ready) {
   struct Share {
     Sequence* sequence;
     int pending;
+    size_t arrival;
     int rows = 0;
   };
   const auto plan = [&](Sequence& sequence, int rows) {
@@ -137,7 +138,7 @@ void DecodeLane::PlanDecoding(const std::vector<Sequence*>& ready) {
       plan(*sequence, pending);
       decode_rows += pending;
     } else {
-      prompts.push_back({sequence, pending});
+      prompts.push_back({sequence, pending, prompts.size()});
     }
   }
   kind_ = prompts.empty() ? Kind::kDecode : Kind::kPrefill;
@@ -151,7 +152,7 @@ void DecodeLane::PlanDecoding(const std::vector<Sequence*>& ready) {
     left -= rows;
   };
   grant(prompts[0], DivideUp(left, 2));
-  std::ranges::stable_sort(prompts, {}, &Share::pending);
+  std::ranges::sort(prompts, {}, [](const Share& s) { return std::pair(s.pending, s.arrival); });
   for (Share& share : prompts) {
     grant(share, left);
     if (share.rows > 0) plan(*share.sequence, share.rows);

@@ -233,7 +233,7 @@ TEST_P(ScansTest, MatchPlainLoopsAtSizesAroundVectorsAndBlocks) {
     for (const double value : row) sum += std::exp(value - largest);
     std::vector<int32_t> ranked(size);
     std::iota(ranked.begin(), ranked.end(), 0);
-    std::stable_sort(ranked.begin(), ranked.end(), [&](int a, int b) { return row[a] > row[b]; });
+    std::ranges::sort(ranked, {}, [&](int token) { return std::pair(-row[token], token); });
 
     EXPECT_EQ(Largest(row), largest);
     EXPECT_NEAR(SumOfExponentials(row, largest), sum, 1e-6 * sum);

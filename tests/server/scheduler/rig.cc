@@ -112,7 +112,7 @@ SchedulerOptions OnFakeTime(SchedulerOptions options, FakeDevice& device) {
 
 template <typename Result, typename Call>
 std::shared_ptr<Outcome<Result>> Submit(Scheduler& scheduler, ModelQueue& queue,
-                                        absl::Duration timeout, Call call) {
+                                        absl::Duration timeout, const Call& call) {
   auto outcome = std::make_shared<Outcome<Result>>();
   const auto done = [outcome](absl::StatusOr<std::vector<Result>> result) {
     EXPECT_FALSE(outcome->result.has_value());

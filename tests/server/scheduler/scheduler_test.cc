@@ -233,7 +233,9 @@ TEST_F(SchedulerTest, RemovingAModelAndShuttingDownEndEveryRequest) {
   EXPECT_THAT(late, FailsWith(kUnavailable, "shutting down"));
 }
 
+// --gtest_random_seed=N runs another one.
 TEST_F(SchedulerTest, InARandomSimulationEveryRequestEndsOnceAndNoPageLeaks) {
+  engine_.seed(GTEST_FLAG_GET(random_seed));
   std::vector<std::pair<DecodeRequest, std::vector<int32_t>>> known;
   for (Rig rig(models_); known.size() < 24;) {
     const DecodeRequest request = RandomRequest(engine_, known.size() % 2 == 1, 32);
