@@ -1,1 +1,2 @@
-tessera_library(test_backends PUBLIC tessera_backend GTest::gtest PRIVATE tessera_cpu)
+tessera_library(test_backends PUBLIC tessera_backend GTest::gtest
+  PRIVATE tessera_cpu tessera_cuda tessera_emulator)

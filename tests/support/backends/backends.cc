@@ -4,6 +4,8 @@
 #include <memory>
 
 #include "engine/backend/cpu/cpu_backend.h"
+#include "engine/backend/cuda/cuda_backend.h"
+#include "tests/support/emulator/emulator.h"
 
 namespace tessera::testing {
 namespace {
@@ -11,6 +13,8 @@ namespace {
 constexpr std::string_view kCpuPrefix = "Cpu_";
 
 absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(const std::string& name) {
+  if (name == "Emulated") return emulator::MakeEmulatedBackend();
+  if (name == "Cuda") return MakeCudaBackend(0);
   return MakeCpuBackend({.threads = 2, .instruction_set = name.substr(kCpuPrefix.size())});
 }
 
@@ -19,11 +23,16 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(const std::string& name) {
 std::vector<std::string> BackendNames() {
   std::vector<std::string> names;
   for (const std::string& set : CpuInstructionSets()) names.push_back(Cat(kCpuPrefix, set));
+  names.emplace_back("Emulated");
+  if (const auto gpus = CudaDevices(); gpus.ok() && gpus->front().supported) {
+    names.emplace_back("Cuda");
+  }
   return names;
 }
 
 Backend& TestBackend(const std::string& name) {
-  static std::map<std::string, std::unique_ptr<Backend>> backends;
+  // Never destroyed: CUDA's libraries would have shut down first.
+  static auto& backends = *new std::map<std::string, std::unique_ptr<Backend>>;
   std::unique_ptr<Backend>& backend = backends[name];
   if (backend == nullptr) backend = MakeBackend(name).value();
   return *backend;
