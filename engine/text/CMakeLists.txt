@@ -1,9 +1,7 @@
 find_package(ICU REQUIRED COMPONENTS uc)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
-# Its pkg-config file would link the trainer too.
-find_library(SENTENCEPIECE sentencepiece REQUIRED)
 
 tessera_library(text
   PUBLIC tessera_base
   PRIVATE tessera_weights absl::flat_hash_map absl::inlined_vector ICU::uc
-          PkgConfig::PCRE2 ${SENTENCEPIECE})
+          PkgConfig::PCRE2)

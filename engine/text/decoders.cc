@@ -46,7 +46,7 @@ std::string TakeCharacters(std::string& bytes, bool flush, bool replace_each_byt
   return out;
 }
 
-DecodeStep ByteLevel() {
+DecoderStage ByteLevel() {
   return [bytes = std::string()](std::string& text, bool flush) mutable {
     const size_t held = bytes.size();
     for (size_t position = 0; position < text.size();) {
@@ -71,7 +71,7 @@ std::optional<char> FallbackByte(std::string_view token) {
 
 // `tokenizers` discards a whole run of bytes if any of it is broken. Keeping the run's good
 // characters lets a stream send them, and stop at them, without waiting for the run to end.
-DecodeStep ByteFallback() {
+DecoderStage ByteFallback() {
   return [bytes = std::string()](std::string& text, bool flush) mutable {
     if (const std::optional<char> byte = FallbackByte(text)) {
       bytes += *byte;
@@ -82,7 +82,7 @@ DecodeStep ByteFallback() {
   };
 }
 
-DecodeStep WordPiece(std::string prefix, bool clean_up) {
+DecoderStage WordPiece(std::string prefix, bool clean_up) {
   return [=, prefix = std::move(prefix), first = true](std::string& text, bool flush) mutable {
     if (flush) return;
     if (!std::exchange(first, false)) {
@@ -94,14 +94,14 @@ DecodeStep WordPiece(std::string prefix, bool clean_up) {
   };
 }
 
-DecodeStep Metaspace(std::string space, bool drop_first) {
+DecoderStage Metaspace(std::string space, bool drop_first) {
   return [=, space = std::move(space)](std::string& text, bool flush) mutable {
     if (!flush) ReplaceAll(text, space, std::exchange(drop_first, false) ? "" : " ");
   };
 }
 
 // The suffix ends a word, and becomes a space once another token follows.
-DecodeStep EndOfWord(std::string suffix) {
+DecoderStage EndOfWord(std::string suffix) {
   return [suffix = std::move(suffix), owed = false](std::string& text, bool flush) mutable {
     if (flush) return;
     if (std::exchange(owed, text.ends_with(suffix))) text.insert(0, " ");
@@ -110,14 +110,14 @@ DecodeStep EndOfWord(std::string suffix) {
   };
 }
 
-DecodeStep JoinWithSpaces() {
+DecoderStage JoinWithSpaces() {
   return [first = true](std::string& text, bool flush) mutable {
     if (!flush && !std::exchange(first, false)) text.insert(0, " ");
   };
 }
 
 // With `across_tokens`, holds back what may be the start of a match.
-DecodeStep Replace(std::string_view from, std::string_view to, bool across_tokens) {
+DecoderStage Replace(std::string_view from, std::string_view to, bool across_tokens) {
   return [from = std::string(from), to = std::string(to), across_tokens, held = std::string()](
              std::string& text, bool flush) mutable {
     if (!held.empty()) text.insert(0, std::exchange(held, {}));
@@ -132,7 +132,7 @@ DecodeStep Replace(std::string_view from, std::string_view to, bool across_token
   };
 }
 
-DecodeStep Strip(const Config& step, bool across_tokens) {
+DecoderStage Strip(const Config& step, bool across_tokens) {
   const std::string content = step.String("content");
   const int start = step.Int("start", 0);
   const int stop = step.Int("stop", 0);
@@ -151,9 +151,9 @@ DecodeStep Strip(const Config& step, bool across_tokens) {
 
 }  // namespace
 
-std::vector<DecodeStep> ReadDecoder(const Config& config) {
+std::vector<DecoderStage> ReadDecoder(const Config& config) {
   if (config.Keys().empty()) return {JoinWithSpaces()};
-  std::vector<DecodeStep> steps;
+  std::vector<DecoderStage> steps;
   bool fused = false;  // Whether later steps see one long token.
   for (const Config& step : FlattenSteps(config, "decoders")) {
     const std::string type = step.String("type");
@@ -191,11 +191,11 @@ std::vector<DecodeStep> ReadDecoder(const Config& config) {
   return steps;
 }
 
-void AppendSpaceCleanUp(std::vector<DecodeStep>& steps) {
+void AppendSpaceCleanUp(std::vector<DecoderStage>& steps) {
   for (const auto& [from, to] : kSpaceCleanUp) steps.push_back(Replace(from, to, true));
 }
 
-DecodeStep TrimStep() {
+DecoderStage TrimStage() {
   return [started = false, held = std::string()](std::string& text, bool /*flush*/) mutable {
     if (!started) text.erase(0, text.size() - TrimLeft(text).size());
     const size_t kept = TrimRight(text).size();

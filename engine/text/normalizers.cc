@@ -1,12 +1,11 @@
 #include <algorithm>
 #include <array>
-#include <cstring>
-#include <memory>
 #include <optional>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
+#include "engine/text/character_map.h"
 #include "engine/text/pattern.h"
 #include "engine/text/steps.h"
 #include "engine/text/unicode.h"
@@ -26,7 +25,7 @@ void MapCharacters(std::string& text, Rewrite rewrite) {
 // For a rewrite that cannot fail.
 template <typename Rewrite>
 Normalizer Always(Rewrite rewrite) {
-  return [rewrite](std::string& text) {
+  return [rewrite = std::move(rewrite)](std::string& text) {
     rewrite(text);
     return absl::OkStatus();
   };
@@ -112,96 +111,12 @@ void CleanForTranslation(std::string& text) {
   });
 }
 
-// SentencePiece's table of replacements: its size in bytes, a Darts double-array trie, and the
-// strings that the trie's values point to, each ended by a zero.
-class CharacterMap {
- public:
-  bool Parse(std::string_view bytes) {
-    uint32_t size = 0;
-    if (bytes.size() < sizeof(size)) return false;
-    std::memcpy(&size, bytes.data(), sizeof(size));
-    bytes.remove_prefix(sizeof(size));
-    if (size == 0 || size > bytes.size() || size % sizeof(uint32_t) != 0) return false;
-    units_.resize(size / sizeof(uint32_t));
-    std::memcpy(units_.data(), bytes.data(), size);
-    strings_ = bytes.substr(size);
-    for (size_t i = 0; i < keeps_.size(); ++i) keeps_[i] = !Find(std::string(1, i));
-    return IsUtf8(strings_);
-  }
-
-  // As in `tokenizers`, a short grapheme is looked up whole, and any other by its characters.
-  void Apply(std::string& text) const {
-    constexpr size_t kMaxWholeGrapheme = 5;
-    std::string out;
-    out.reserve(text.size());
-    for (std::string_view rest = text; !rest.empty();) {
-      const size_t plain = PlainPrefixLength(rest);
-      out += rest.substr(0, plain);
-      rest.remove_prefix(plain);
-      const std::string_view grapheme = rest.substr(0, GraphemeLength(rest));
-      rest.remove_prefix(grapheme.size());
-      if (const auto whole = grapheme.size() <= kMaxWholeGrapheme ? Find(grapheme) : std::nullopt) {
-        out += *whole;
-        continue;
-      }
-      for (size_t i = 0; i < grapheme.size(); i += CharacterLength(grapheme[i])) {
-        const std::string_view character = grapheme.substr(i, CharacterLength(grapheme[i]));
-        out += Find(character).value_or(character);
-      }
-    }
-    text = std::move(out);
-  }
-
- private:
-  // ASCII that stays as it is, less its last character, which a mark may follow.
-  size_t PlainPrefixLength(std::string_view text) const {
-    const auto end = std::ranges::find_if(
-        text, [&](uint8_t byte) { return byte >= keeps_.size() || !keeps_[byte]; });
-    return std::max<size_t>(end - text.begin(), 1) - 1;
-  }
-
-  static size_t GraphemeLength(std::string_view text) {
-    size_t length = 0;
-    char32_t previous = NextCharacter(text, length);
-    for (size_t next = length; next < text.size(); length = next) {
-      const char32_t character = NextCharacter(text, next);
-      if (!InSameGrapheme(previous, character)) break;
-      previous = character;
-    }
-    return length;
-  }
-
-  // The replacement of the shortest prefix that has one.
-  std::optional<std::string_view> Find(std::string_view key) const {
-    const auto unit_at = [&](size_t node) { return node < units_.size() ? units_[node] : 0; };
-    const auto offset = [](uint32_t unit) { return (unit >> 10) << ((unit & 0x200) >> 6); };
-    size_t node = offset(units_[0]);
-    for (const uint8_t byte : key) {
-      node ^= byte;
-      const uint32_t unit = unit_at(node);
-      if (byte == 0 || (unit & 0x800000FF) != byte) break;
-      node ^= offset(unit);
-      if ((unit & 0x100) == 0) continue;
-      const size_t start = unit_at(node) & 0x7FFFFFFF;
-      if (start >= strings_.size() || IsContinuationByte(strings_[start])) break;
-      return strings_.c_str() + start;
-    }
-    return std::nullopt;
-  }
-
-  std::vector<uint32_t> units_;
-  std::string strings_;
-  std::array<bool, 128> keeps_{};
-};
-
-void AppendPrecompiled(const Config& step, std::vector<Normalizer>& steps) {
-  const std::string encoded = step.String("precompiled_charsmap", "");
-  if (encoded.empty()) return;
-  const auto map = std::make_shared<CharacterMap>();
-  if (std::string bytes; !absl::Base64Unescape(encoded, &bytes) || !map->Parse(bytes)) {
-    step.Refuse("precompiled_charsmap", "it is damaged");
-  }
-  steps.push_back(Always([map](std::string& text) { map->Apply(text); }));
+Normalizer Precompiled(const Config& step) {
+  std::string bytes;
+  const bool decoded = absl::Base64Unescape(step.String("precompiled_charsmap", ""), &bytes);
+  std::optional<CharacterMap> map = CharacterMap::Parse(bytes);
+  if (!decoded || !map) step.Refuse("precompiled_charsmap", "it is damaged");
+  return Always([map = std::move(map)](std::string& text) { text = map->ReplaceGraphemes(text); });
 }
 
 Normalizer Strip(bool left, bool right) {
@@ -220,7 +135,7 @@ std::vector<Normalizer> ReadNormalizers(const Config& config) {
     if (type == "BertNormalizer") {
       AppendBert(step, steps);
     } else if (type == "Precompiled") {
-      AppendPrecompiled(step, steps);
+      steps.push_back(Precompiled(step));
     } else if (type == "NFC" || type == "NFD") {
       steps.push_back(ToForm(type == "NFC" ? NormalForm::kNfc : NormalForm::kNfd));
     } else if (type == "NFKC" || type == "NFKD") {

@@ -27,7 +27,7 @@ struct TokenizerPipeline {
 
   std::vector<std::string> spellings;  // By id, what the decoder starts from.
   std::vector<bool> special;           // By id.
-  std::vector<DecodeStep> decoder;
+  std::vector<DecoderStage> decoder;
 
   absl::flat_hash_map<std::string, int32_t> added_ids;
   std::map<std::string, int32_t, std::less<>> roles;

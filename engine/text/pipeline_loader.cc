@@ -248,7 +248,7 @@ class Loader {
     if (class_ == TokenizerClass::kLlama) UseLlamaSteps();
     if (class_ == TokenizerClass::kMarian) {
       pipeline_.decoder = ReadDecoder(Step(kRestoreSpaces));
-      pipeline_.decoder.push_back(TrimStep());
+      pipeline_.decoder.push_back(TrimStage());
     }
   }
 

@@ -64,11 +64,11 @@ InputTemplates RobertaTemplates(int32_t cls, int32_t sep);
 // Rewrites one token's text in place, and may hold some of it back. With `flush`, the text is only
 // what earlier steps had held, and the step must give up its own. Steps have state, so each stream
 // works on copies.
-using DecodeStep = std::function<void(std::string& text, bool flush)>;
-std::vector<DecodeStep> ReadDecoder(const Config& config);
+using DecoderStage = std::function<void(std::string& text, bool flush)>;
+std::vector<DecoderStage> ReadDecoder(const Config& config);
 // transformers' `clean_up_tokenization_spaces`.
-void AppendSpaceCleanUp(std::vector<DecodeStep>& steps);
+void AppendSpaceCleanUp(std::vector<DecoderStage>& steps);
 // Drops white space from both ends of the whole text.
-DecodeStep TrimStep();
+DecoderStage TrimStage();
 
 }  // namespace tessera

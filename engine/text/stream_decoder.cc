@@ -10,7 +10,7 @@ namespace tessera {
 struct StreamDecoder::State {
   Tokenizer tokenizer;
   DetokenizeOptions options;
-  std::vector<DecodeStep> steps;
+  std::vector<DecoderStage> steps;
 
   bool Skips(int32_t id) const {
     return tokenizer.Token(id).empty() ||
@@ -19,7 +19,7 @@ struct StreamDecoder::State {
 
   std::string Run(std::string_view token, bool flush) {
     std::string text(token);
-    for (DecodeStep& step : steps) step(text, flush);
+    for (DecoderStage& step : steps) step(text, flush);
     return text;
   }
 };

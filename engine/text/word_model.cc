@@ -4,9 +4,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "engine/text/byte_trie.h"
-#include "engine/text/sentence_piece.h"
 #include "engine/text/unicode.h"
-#include "engine/weights/files.h"
 
 namespace tessera {
 namespace {
@@ -66,8 +64,12 @@ class WordPiece final : public WordModel {
 // The most probable cut, by the Viterbi algorithm (Kudo, 2018).
 class Unigram final : public WordModel {
  public:
-  Unigram(const Config& options, const Vocabulary& vocabulary, std::vector<double> scores)
-      : vocabulary_(vocabulary), scores_(std::move(scores)), unknown_(options.Int("unk_id", -1)) {
+  Unigram(const Config& options, const Vocabulary& vocabulary, std::vector<double> scores,
+          bool single_precision)
+      : vocabulary_(vocabulary),
+        scores_(std::move(scores)),
+        single_precision_(single_precision),
+        unknown_(options.Int("unk_id", -1)) {
     constexpr double kUnknownPenalty = 10;
     if (unknown_ < -1 || unknown_ >= vocabulary.size()) options.Refuse("unk_id");
     if (options.Bool("byte_fallback", false)) bytes_ = ByteTokens(vocabulary);
@@ -116,6 +118,7 @@ class Unigram final : public WordModel {
       const size_t end = start + token.length;
       while (best.size() <= end) best.emplace_back();
       score += best[start].score;
+      if (single_precision_) score = static_cast<float>(score);
       if (best[end].token.length == 0 || score > best[end].score) best[end] = {score, token};
     };
     do {
@@ -143,42 +146,18 @@ class Unigram final : public WordModel {
 
   const Vocabulary& vocabulary_;
   std::vector<double> scores_;
+  bool single_precision_;
   int32_t unknown_;
   double unknown_score_ = 0;
   ByteTokens bytes_;
   ByteTrie trie_;
 };
 
-class SentencePiece final : public WordModel {
- public:
-  SentencePiece(SentencePieceModel model, const Vocabulary& vocabulary, int32_t unknown,
-                bool language_codes)
-      : model_(std::move(model)), pieces_(vocabulary, unknown), language_codes_(language_codes) {}
-
-  absl::Status Encode(std::string_view text, std::vector<int32_t>& ids) const override {
-    const size_t code_end =
-        language_codes_ && text.starts_with(">>") ? text.find("<<") : std::string_view::npos;
-    if (code_end != std::string_view::npos) {
-      TESSERA_RETURN_IF_ERROR(pieces_.Encode(text.substr(0, code_end + 2), ids));
-      text.remove_prefix(code_end + 2);
-    }
-    const std::optional<std::vector<std::string>> pieces = model_.Encode(text);
-    if (!pieces) return InvalidArgument("is refused by the SentencePiece model");
-    for (const std::string& piece : *pieces) TESSERA_RETURN_IF_ERROR(pieces_.Encode(piece, ids));
-    return absl::OkStatus();
-  }
-
- private:
-  SentencePieceModel model_;
-  WordLevel pieces_;
-  bool language_codes_;
-};
-
 }  // namespace
 
 std::unique_ptr<WordModel> MakeUnigram(const Config& options, const Vocabulary& vocabulary,
-                                       std::vector<double> scores) {
-  return std::make_unique<Unigram>(options, vocabulary, std::move(scores));
+                                       std::vector<double> scores, bool single_precision) {
+  return std::make_unique<Unigram>(options, vocabulary, std::move(scores), single_precision);
 }
 
 std::unique_ptr<WordModel> MakeWordPiece(const Config& options, const Vocabulary& vocabulary,
@@ -188,26 +167,6 @@ std::unique_ptr<WordModel> MakeWordPiece(const Config& options, const Vocabulary
 
 std::unique_ptr<WordModel> MakeWordLevel(const Vocabulary& vocabulary, int32_t unknown) {
   return std::make_unique<WordLevel>(vocabulary, unknown);
-}
-
-absl::StatusOr<std::unique_ptr<WordModel>> LoadSentencePiece(const std::filesystem::path& file,
-                                                             Vocabulary& vocabulary,
-                                                             std::string_view unknown,
-                                                             bool language_codes) {
-  TESSERA_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(file));
-  std::optional<SentencePieceModel> model = SentencePieceModel::Parse(bytes);
-  if (!model) {
-    return InvalidArgument(file.filename().string(), ": is not a SentencePiece model");
-  }
-  if (vocabulary.size() == 0) {
-    for (const std::string& piece : model->Pieces()) {
-      vocabulary.Add(IsUtf8(piece) ? piece : kReplacementCharacter, vocabulary.size());
-    }
-  }
-  const std::optional<int32_t> unknown_id = vocabulary.Find(unknown);
-  if (!unknown_id) return InvalidArgument("the vocabulary lacks the unk_token ", unknown);
-  return std::make_unique<SentencePiece>(*std::move(model), vocabulary, *unknown_id,
-                                         language_codes);
 }
 
 }  // namespace tessera

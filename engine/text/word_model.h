@@ -24,8 +24,9 @@ class WordModel {
 // outlive the result.
 std::unique_ptr<WordModel> MakeBpe(const Config& options, const Vocabulary& vocabulary,
                                    std::span<const Merge> merges);
+// Rounding decides ties, and SentencePiece adds its scores in single precision.
 std::unique_ptr<WordModel> MakeUnigram(const Config& options, const Vocabulary& vocabulary,
-                                       std::vector<double> scores);
+                                       std::vector<double> scores, bool single_precision = false);
 std::unique_ptr<WordModel> MakeWordPiece(const Config& options, const Vocabulary& vocabulary,
                                          int32_t unknown);
 std::unique_ptr<WordModel> MakeWordLevel(const Vocabulary& vocabulary, int32_t unknown);
