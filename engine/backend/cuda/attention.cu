@@ -10,6 +10,8 @@
 namespace tessera::gpu {
 namespace {
 
+// Loads that a thread starts before it uses any, so that their latencies overlap.
+constexpr int kLoadsAtOnce = 4;
 constexpr int kMostWarps = 4;
 constexpr int kMostThreads = kMostWarps * kWarp;
 
@@ -106,15 +108,22 @@ __device__ __forceinline__ Work FindWork(const AttentionSettings& settings, cons
 template <typename Products>
 __device__ __forceinline__ void LoadQueries(const Tile& tile, const Work& work, int head_dim,
                                             const Floats& queries, const Rotation& rotation) {
-  for (int i = 0; i < kWarpRows; ++i) {
-    const int row = Warp() * kWarpRows + i;
-    for (int first = 0; first < head_dim; first += kWarpChannels) {
-      const int c = first + 4 * Lane();
-      Quad quad{};
-      if (row < work.rows) {
-        quad = RotateQuad(LoadQuad(work.HeadOf(queries, row, head_dim), c, head_dim), c, rotation);
+  for (int first = 0; first < head_dim; first += kWarpChannels) {
+    const int c = first + 4 * Lane();
+#pragma unroll 1
+    for (int local = 0; local < kWarpRows; local += kLoadsAtOnce) {
+      const int row = Warp() * kWarpRows + local;
+      Quad quads[kLoadsAtOnce] = {};
+#pragma unroll
+      for (int i = 0; i < kLoadsAtOnce; ++i) {
+        if (row + i >= work.rows) continue;
+        quads[i] = LoadQuad(work.HeadOf(queries, row + i, head_dim), c, head_dim);
       }
-      if (c < tile.channels) Products::Store(tile.row(i), c, quad);
+#pragma unroll
+      for (int i = 0; i < kLoadsAtOnce; ++i) {
+        if (row + i < work.rows) quads[i] = RotateQuad(quads[i], c, rotation);
+        if (c < tile.channels) Products::Store(tile.row(local + i), c, quads[i]);
+      }
     }
   }
 }
@@ -167,9 +176,18 @@ __device__ __forceinline__ void LoadKeyTile(const Tile& tile, float* scales,
       }
       floats = reinterpret_cast<const float*>(from.data);
     }
-    for (int c = 4 * quarter; c < tile.channels; c += 16) {
-      Products::Store(
-          to, c, floats == nullptr ? Quad{} : LoadQuad(floats, head.first_channel + c, head.width));
+#pragma unroll 1
+    for (int c = 4 * quarter; c < tile.channels; c += 16 * kLoadsAtOnce) {
+      Quad quads[kLoadsAtOnce] = {};
+#pragma unroll
+      for (int i = 0; i < kLoadsAtOnce; ++i) {
+        if (floats == nullptr || c + 16 * i >= tile.channels) continue;
+        quads[i] = LoadQuad(floats, head.first_channel + c + 16 * i, head.width);
+      }
+#pragma unroll
+      for (int i = 0; i < kLoadsAtOnce; ++i) {
+        if (c + 16 * i < tile.channels) Products::Store(to, c + 16 * i, quads[i]);
+      }
     }
     if (quarter == 0) scales[key] = 1;
   }

@@ -4,7 +4,8 @@
 // - Each thread is a fiber. A warp runs as far as it can before the next one starts, and the order
 //   of threads and blocks changes from launch to launch, so a missing barrier changes results.
 // - Deadlocks, divergent warps, misaligned accesses and launches past a GPU's limits are errors.
-// - Fresh memory is full of NaNs, and ends at an inaccessible page.
+// - Fresh memory starts with NaNs and ends at an inaccessible page. Host code that touches device
+//   memory crashes, as it would with a GPU.
 // - Queued work runs only when the host waits for it, and asynchronous copies only at their wait.
 // - cuBLASLt is a stand-in that enforces the documented rules for int8.
 #pragma once

@@ -25,7 +25,7 @@ GuardedMemory::GuardedMemory(size_t bytes, size_t alignment)
       mmap(nullptr, mapped_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   TESSERA_CHECK(mapping != MAP_FAILED);
   mapping_ = static_cast<std::byte*>(mapping);
-  TESSERA_CHECK(mprotect(mapping_ + page, usable, PROT_READ | PROT_WRITE) == 0);
+  SetAccessible(true);
   data_ = mapping_ + page + usable - slack_ - bytes;
   std::fill_n(data_ + size_, slack_, kCanary);
 }
@@ -35,6 +35,12 @@ GuardedMemory::~GuardedMemory() { munmap(mapping_, mapped_); }
 bool GuardedMemory::Contains(const void* first, size_t bytes) const {
   const size_t offset = reinterpret_cast<uintptr_t>(first) - reinterpret_cast<uintptr_t>(data_);
   return offset <= size_ && bytes <= size_ - offset;
+}
+
+void GuardedMemory::SetAccessible(bool accessible) const {
+  const size_t page = sysconf(_SC_PAGESIZE);
+  const int protection = accessible ? PROT_READ | PROT_WRITE : PROT_NONE;
+  TESSERA_CHECK(mprotect(mapping_ + page, mapped_ - 2 * page, protection) == 0);
 }
 
 bool GuardedMemory::Intact() const {

@@ -20,6 +20,7 @@ class GuardedMemory {
   bool Contains(const void* first, size_t bytes) const;
   // Whether nothing has been written between the end and the inaccessible page.
   bool Intact() const;
+  void SetAccessible(bool accessible) const;
 
  private:
   size_t size_;

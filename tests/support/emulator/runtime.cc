@@ -27,10 +27,11 @@ constexpr size_t kMostPoisonedBytes = 2 << 20;
 
 class Heap {
  public:
-  void* Allocate(size_t bytes) {
+  void* Allocate(size_t bytes, bool accessible) {
     auto memory = std::make_unique<GuardedMemory>(bytes, kAllocationAlignment);
     std::byte* data = memory->data();
     std::memset(data, kPoison, std::min(bytes, kMostPoisonedBytes));
+    memory->SetAccessible(accessible);
     allocations_[data] = std::move(memory);
     used_ += bytes;
     ++counts.allocations;
@@ -53,6 +54,9 @@ class Heap {
     return std::ranges::all_of(allocations_,
                                [](const auto& entry) { return entry.second->Intact(); });
   }
+  void SetAccessible(bool accessible) const {
+    for (const auto& [data, memory] : allocations_) memory->SetAccessible(accessible);
+  }
   size_t used() const { return used_; }
 
  private:
@@ -63,10 +67,12 @@ class Heap {
 struct Gpu {
   void Drain(EmulatedStream& stream) const {
     if (stream.queue.empty()) return;
+    device.SetAccessible(true);
     for (const auto& work : std::exchange(stream.queue, {})) {
       if (stream.fault.empty()) stream.fault = work();
     }
     if (stream.fault.empty() && !device.Intact()) stream.fault = "write past the end of a buffer";
+    device.SetAccessible(false);
   }
   void DrainAll() const {
     for (const auto& stream : streams) Drain(*stream);
@@ -192,12 +198,12 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 cudaError_t cudaMalloc(void** memory, size_t bytes) {
   const Locked locked;
   if (bytes > locked->FreeBytes()) return cudaErrorMemoryAllocation;
-  *memory = locked->device.Allocate(bytes);
+  *memory = locked->device.Allocate(bytes, /*accessible=*/false);
   return cudaSuccess;
 }
 
 cudaError_t cudaMallocHost(void** memory, size_t bytes) {
-  *memory = Locked()->pinned.Allocate(bytes);
+  *memory = Locked()->pinned.Allocate(bytes, /*accessible=*/true);
   return cudaSuccess;
 }
 
