@@ -1,6 +1,7 @@
 #include "engine/tasks/generation_config.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <string_view>
 #include <utility>
@@ -42,7 +43,7 @@ std::vector<std::vector<int32_t>> ReadBadWords(const Config& settings) {
   };
   std::vector<std::vector<int32_t>> words;
   for (const auto& word : settings.json()[kKey]) {
-    if (!word.is_array() || word.empty() || !std::all_of(word.begin(), word.end(), is_id)) {
+    if (!word.is_array() || word.empty() || !std::ranges::all_of(word, is_id)) {
       settings.Refuse(kKey, "it must be a list of lists of token ids");
       break;
     }
@@ -156,7 +157,7 @@ absl::Status CheckOptions(const DecodeOptions& options) {
   if (options.top_k < 0) {
     return InvalidArgument("top_k is ", options.top_k, "; it must be at least 0, which keeps all");
   }
-  if (!(options.top_p > 0 && options.top_p <= 1)) {
+  if (std::isnan(options.top_p) || options.top_p <= 0 || options.top_p > 1) {
     return InvalidArgument("top_p is ", options.top_p, "; it must be above 0 and at most 1");
   }
   TESSERA_RETURN_IF_ERROR(CheckRange("min_p", options.min_p, 0, 1));

@@ -139,7 +139,7 @@ std::vector<std::string_view> SplitBlocks(std::string_view document) {
       marker = 0;
     }
     if (open && marker == 0) {
-      blocks.back() = {blocks.back().data(), line.data() + line.size()};
+      blocks.back() = {std::to_address(blocks.back().begin()), std::to_address(line.end())};
     } else {
       blocks.push_back(line.substr(marker));
       listing = marker > 0;
