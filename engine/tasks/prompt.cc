@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "engine/tasks/text_input.h"
+#include "engine/text/unicode.h"
 
 namespace tessera {
 namespace {
@@ -29,7 +30,7 @@ absl::StatusOr<Encoding> EncodeEnd(const TextWriter& writer, std::string_view te
   const size_t wanted = count * kBytesPerToken;
   if (text.size() > wanted) {
     text.remove_prefix(text.size() - wanted);
-    while (!text.empty() && (text.front() & 0xC0) == 0x80) text.remove_prefix(1);  // Mid-character.
+    while (!text.empty() && IsContinuationByte(text.front())) text.remove_prefix(1);
   }
   TESSERA_ASSIGN_OR_RETURN(Encoding encoding, EncodeField(writer.tokenizer, "prompt", text, {}));
   std::vector<int32_t>& ids = encoding.ids;

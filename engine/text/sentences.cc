@@ -3,7 +3,6 @@
 #include <unicode/ubrk.h>
 #include <unicode/uchar.h>
 #include <unicode/utext.h>
-#include <unicode/utf8.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -11,6 +10,7 @@
 #include <memory>
 
 #include "absl/strings/ascii.h"
+#include "engine/text/unicode.h"
 
 namespace tessera {
 namespace {
@@ -33,35 +33,24 @@ bool Contains(const std::string_view (&list)[kSize], std::string_view word) {
   return std::ranges::find(list, word) != std::end(list);
 }
 
-// The character at `at`, which moves past it. Negative if it is not UTF-8.
-UChar32 Next(std::string_view text, size_t& at) {
-  UChar32 character = 0;
-  U8_NEXT(text, at, text.size(), character);  // NOLINT: ICU's macro.
-  return character;
-}
-
 // The character before `at`, which moves back over it.
-UChar32 Previous(std::string_view text, size_t& at) {
-  while (U8_IS_TRAIL(text[--at])) {
-  }
-  size_t start = at;
-  return Next(text, start);
+char32_t PreviousCharacter(std::string_view text, size_t& at) {
+  at = CharacterStart(text, at - 1);
+  return FirstCharacter(text.substr(at));
 }
 
-bool IsSpacing(UChar32 character) {
-  constexpr UChar32 kByteOrderMark = 0xFEFF;
-  return u_isUWhiteSpace(character) || character == kByteOrderMark;
+bool IsSpacing(char32_t character) {
+  constexpr char32_t kByteOrderMark = 0xFEFF;
+  return IsWhitespace(character) || character == kByteOrderMark;
 }
 
 std::string_view Trim(std::string_view text) {
-  for (size_t at = 0; !text.empty() && IsSpacing(Next(text, at)); at = 0) text.remove_prefix(at);
-  for (size_t at = text.size(); at > 0 && IsSpacing(Previous(text, at));) text = text.substr(0, at);
-  return text;
+  return TrimRight(TrimLeft(text, IsSpacing), IsSpacing);
 }
 
 bool HasLetter(std::string_view text) {
   for (size_t at = 0; at < text.size();) {
-    if (u_isalpha(Next(text, at))) return true;
+    if (u_isalpha(NextCharacter(text, at))) return true;
   }
   return false;
 }
@@ -85,17 +74,16 @@ size_t MarkerLength(std::string_view line) {
 bool Continues(std::string_view before, std::string_view after, bool dotted_ordinals) {
   if (before.empty() || after.empty()) return false;
   size_t at = before.size();
-  const UChar32 last = Previous(before, at);
-  size_t after_first = 0;
-  const UChar32 first = Next(after, after_first);
+  const char32_t last = PreviousCharacter(before, at);
+  const char32_t first = FirstCharacter(after);
   if (last == ')' || u_hasBinaryProperty(last, UCHAR_QUOTATION_MARK)) return u_islower(first);
   if (last != '.') return false;
 
   const size_t stop = at;
   size_t start = at;
   int characters = 0;
-  UChar32 preceding = ' ';
-  while (at > 0 && u_isalnum(preceding = Previous(before, at))) {
+  char32_t preceding = ' ';
+  while (at > 0 && u_isalnum(preceding = PreviousCharacter(before, at))) {
     start = at;
     ++characters;
   }
@@ -105,7 +93,7 @@ bool Continues(std::string_view before, std::string_view after, bool dotted_ordi
   if (word == "No") return u_isdigit(first);
   if (characters != 1) return Contains(kTitles, word);
   // The end of "U.S." or "e.g.", or an initial.
-  const UChar32 letter = Next(before, start);
+  const char32_t letter = FirstCharacter(word);
   if (preceding == '.') return u_isalpha(letter);
   return (IsSpacing(preceding) || preceding == '-') && u_isupper(letter) && letter != 'I';
 }
@@ -173,9 +161,8 @@ absl::StatusOr<std::vector<Sentence>> SplitSentences(std::string_view document,
   if (document.size() > std::numeric_limits<int32_t>::max()) {
     return InvalidArgument("is longer than 2 GiB");
   }
-  for (size_t at = 0; at < document.size();) {
-    const size_t start = at;
-    if (Next(document, at) < 0) return InvalidArgument("is not UTF-8 at byte ", start);
+  if (const size_t valid = Utf8PrefixLength(document); valid < document.size()) {
+    return InvalidArgument("is not UTF-8 at byte ", valid);
   }
   const bool dotted_ordinals = Contains(kDottedOrdinals, language);
   std::vector<Sentence> sentences;
