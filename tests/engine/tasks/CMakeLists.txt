@@ -1,0 +1,1 @@
+tessera_test(tasks tessera_tasks tessera_test_backends tessera_test_checkpoints tessera_test_serving)
