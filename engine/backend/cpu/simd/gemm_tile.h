@@ -48,7 +48,9 @@ struct Int8Dot {
     // Highway has VNNI only in a target that Cascade Lake lacks, and GCC copies the accumulator
     // around the intrinsic.
     HWY_INLINE void Add(Ints x, Ints w) {
-      asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(x.raw), "v"(w.raw));
+      auto raw = sum.raw;  // Naming the member in the asm would pin the whole tile to memory.
+      asm("vpdpbusd %2, %1, %0" : "+v"(raw) : "v"(x.raw), "v"(w.raw));
+      sum.raw = raw;
     }
     HWY_INLINE void StoreTo(int32_t* to) const { hn::StoreU(sum, kInts, to); }
   };
@@ -74,7 +76,9 @@ struct Int8Dot {
     HWY_INLINE void Add(Weights x, Weights w) {
       sum = hn::ReorderWidenMulAccumulate(kInts, x, w, sum, second);
 #if HWY_ARCH_X86
-      asm("" : "+x"(sum.raw));  // Or else GCC does all the products first, and spills them.
+      auto raw = sum.raw;
+      asm("" : "+x"(raw));  // Or else GCC does all the products first, and spills them.
+      sum.raw = raw;
 #endif
     }
     HWY_INLINE void StoreTo(int32_t* to) const {
