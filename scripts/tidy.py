@@ -88,7 +88,7 @@ def main() -> int:
 
     tidy = Tidy(args.clang_tidy, args.build)
     named = {file.with_suffix(".cc") if file.suffix == ".h" else file for file in args.files}
-    sources = {file for file in named if file.suffix == ".cc" and file.exists()}
+    sources = {file for file in named if file.suffix in (".cc", ".cu") and file.exists()}
     built = sources & tidy.commands.keys()
     for source in sorted(sources - built):
         print(f"clang-tidy: skipping {source}, which this configuration does not build")

@@ -12,8 +12,8 @@ namespace {
 
 // Loads that a thread starts before it uses any, so that their latencies overlap.
 constexpr int kLoadsAtOnce = 4;
-constexpr int kMostWarps = 4;
-constexpr int kMostThreads = kMostWarps * kWarp;
+constexpr int kMostThreads = 128;
+constexpr int kMostWarps = kMostThreads / kWarp;
 
 // Byte offsets into shared memory. Queries come first.
 struct SharedPlan {

@@ -35,6 +35,7 @@ struct Library {
   }
 
   bool complete = true;
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `name` is being declared.
 #define TESSERA_FUNCTION(name) \
   decltype(&cublasLt##name) name { Find("cublasLt" #name) }
   TESSERA_FUNCTION(Create);

@@ -10,7 +10,6 @@
 #include <functional>
 #include <tuple>
 
-#define CUDART_VERSION 13000
 #define __global__
 #define __device__
 #define __forceinline__ inline
@@ -19,6 +18,8 @@
 
 // The namespace keeps these apart from the real ones in a program that has both.
 inline namespace emulated_cuda {
+
+inline constexpr int CUDART_VERSION = 13000;
 
 struct dim3 {
   dim3() = default;
