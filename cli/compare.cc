@@ -178,7 +178,8 @@ class ClassifierComparison {
     ClassifyRequest request{.inputs = {{}},
                             .top_k = static_cast<int>(pair_.float32.served->info().labels.size())};
     ClassifyInput& item = request.inputs[0];
-    TESSERA_ASSIGN_OR_RETURN(reads_lines() ? item.text : item.image, input.ReadBytes());
+    std::optional<std::string>& content = reads_lines() ? item.text : item.image;
+    TESSERA_ASSIGN_OR_RETURN(content, input.ReadBytes());
     TESSERA_ASSIGN_OR_RETURN(std::vector<Label> float32, Labels(pair_.float32, request));
     TESSERA_ASSIGN_OR_RETURN(std::vector<Label> int8, Labels(pair_.int8, request));
     agreements_ += float32[0].label_id == int8[0].label_id;

@@ -81,8 +81,6 @@ class CommandLine {
   explicit CommandLine(std::string program) : program_(std::move(program)) {
     app_.set_version_flag("--version", "tessera " TESSERA_VERSION);
     app_.footer(kOverview);
-    app_.require_subcommand(0, 1);
-    app_.get_formatter()->column_width(34);
     AddServe();
     AddTranslate();
     AddGenerate();
@@ -92,18 +90,20 @@ class CommandLine {
   }
 
   int Run(int argc, char** argv) {
+    const auto named = commands_.find(argc > 1 ? argv[1] : "");
+    const int skipped = named != commands_.end() ? 1 : 0;
+    CLI::App& parser = named != commands_.end() ? *named->second.parser : app_;
     try {
-      app_.parse(Protected(argc, argv));
+      parser.parse(Protected(argc - skipped, argv + skipped));
     } catch (const CLI::ParseError& error) {
-      return app_.exit(error) == 0 ? 0 : kUsageExitCode;
+      return parser.exit(error) == 0 ? 0 : kUsageExitCode;
     }
-    if (app_.get_subcommands().empty()) {
+    if (named == commands_.end()) {
       std::fputs(app_.help().c_str(), stderr);
       return kUsageExitCode;
     }
     const absl::StatusOr<ServerConfig> config = MakeServerConfig(server_flags_);
-    absl::Status status = config.status();
-    if (config.ok()) status = actions_.at(app_.get_subcommands().front())(*config);
+    absl::Status status = config.ok() ? named->second.action(*config) : config.status();
     if (status.ok() && std::ferror(stdout)) status = absl::DataLossError("cannot write the output");
     if (!status.message().empty()) Log(Cat("tessera: ", status.message()));
     if (!config.ok()) return kUsageExitCode;
@@ -114,11 +114,19 @@ class CommandLine {
   using Action = std::function<absl::Status(const ServerConfig&)>;
   using Setter = std::function<void(const std::string&)>;
 
+  // A parser of its own, since a CLI11 subcommand loses the arguments after "--".
+  struct Entry {
+    std::unique_ptr<CLI::App> parser;
+    Action action;
+  };
+
   // The flags that follow belong to this command.
   void Command(const std::string& name, const std::string& help, const std::string& examples,
                Action action) {
-    command_ = app_.add_subcommand(name, help)->footer("Examples:\n" + examples);
-    actions_[command_] = std::move(action);
+    app_.add_subcommand(name, help);  // For the overview.
+    commands_[name] = {std::make_unique<CLI::App>(help, "tessera " + name), std::move(action)};
+    command_ = commands_[name].parser->footer("Examples:\n" + examples);
+    command_->get_formatter()->column_width(34);
   }
 
   CLI::Option* Value(const std::string& names, std::string_view value_name, std::string_view help,
@@ -390,7 +398,7 @@ class CommandLine {
       "Tessera serves translation, generation, classification, segmentation and detection.",
       "tessera"};
   CLI::App* command_ = nullptr;
-  std::map<const CLI::App*, Action> actions_;
+  std::map<std::string, Entry> commands_;
 
   ServerFlags server_flags_;
   TaskFlags task_;

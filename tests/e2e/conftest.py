@@ -30,7 +30,7 @@ def server(tmp_path_factory, long_model):
     ]
     config = tmp_path_factory.mktemp("config") / "tessera.json"
     config.write_text(json.dumps({"models": models, "kv_cache_bytes": "512MiB", "http_port": 0}))
-    with Server("--config", config, "--stall-timeout", 5) as started:
+    with Server("--config", config, "--stall-timeout", 2) as started:
         yield started
         started.process.terminate()
         assert started.process.wait() == 0, started.log
