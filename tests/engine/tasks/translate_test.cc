@@ -102,6 +102,7 @@ TEST(TranslateTest, TextsWithoutLettersComeBackUnchanged) {
   ASSERT_OK_AND_ASSIGN(const auto mixed,
                        t5->Translate(ToGerman({"", "   ", "***", "Good morning!"})));
   std::vector<std::string> texts;
+  texts.reserve(mixed.translations.size());
   for (const Translation& translation : mixed.translations) texts.push_back(translation.text);
   EXPECT_THAT(texts, ElementsAre("", "   ", "***", "Goant"));
   EXPECT_EQ(t5->Translate(ToGerman({"42"}))->translations[0].text, "42");
