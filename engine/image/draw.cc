@@ -31,18 +31,21 @@ constexpr std::array<uint64_t, kCharacters.size()> kGlyphs = {
     0x0000000000001F, 0x19190204081313, 0x01010204081010, 0x02040808080402, 0x08040202020408,
     0x000C0C000C0C00, 0x04040000000000, 0x0E110102040004};
 
-// Light enough for black text. Steps of the golden ratio keep the hues of nearby ids apart.
+// Light enough for black text. Steps of the golden ratio keep the hues of nearby ids apart,
+// and three strengths tell apart most of those whose hues come close.
 Colour ColourOf(int id) {
+  const int strength = 100 - 25 * static_cast<int>(static_cast<unsigned>(id) % 3);
   Colour colour;
   for (int c = 0; c < 3; ++c) {
     const double turns = id * std::numbers::phi + c / 3.0;
-    colour[c] = static_cast<uint8_t>(155 + 100 * std::cos(2 * std::numbers::pi * turns));
+    colour[c] =
+        static_cast<uint8_t>(255 - strength + strength * std::cos(2 * std::numbers::pi * turns));
   }
   return colour;
 }
 
 // The side of a dot of text and the width of a line, in pixels.
-int DotSize(const Image& image) { return 1 + std::min(image.width(), image.height()) / 400; }
+int DotSize(const Image& image) { return 1 + std::min(image.width(), image.height()) / 600; }
 
 void Fill(Image& image, int left, int top, int width, int height, Colour colour) {
   for (int y = std::max(top, 0); y < std::min(top + height, image.height()); ++y) {
@@ -131,7 +134,8 @@ absl::StatusOr<std::string> DrawBoxes(std::string_view image, std::span<const Dr
     Fill(picture, left, top, line, height, colour);
     Fill(picture, left + width - line, top, line, height, colour);
   }
-  for (const DrawnBox& box : boxes) {
+  for (size_t i = boxes.size(); i-- > 0;) {
+    const DrawnBox& box = boxes[i];
     DrawCaption(
         picture, NearestPixel(box.x_min, picture.width()),
         NearestPixel(box.y_min, picture.height()) - CaptionSize(picture, box.caption).height,

@@ -24,6 +24,7 @@ struct DrawnSegment {
   std::string caption;
 };
 
+// Where captions overlap, the earlier box's is on top.
 absl::StatusOr<std::string> DrawBoxes(std::string_view image, std::span<const DrawnBox> boxes);
 
 // `mask` is a 16-bit grey PNG of segment ids. Every segment is tinted and outlined, and those in
