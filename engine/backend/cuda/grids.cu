@@ -67,7 +67,7 @@ template <int kTaps>
 __device__ __forceinline__ Samples<kTaps> Sample(int position, int input_size, int output_size) {
   const float scale = static_cast<float>(input_size) / static_cast<float>(output_size);
   const auto at = static_cast<float>(position);
-  float source = kTaps == 1 ? at * scale : fmaf(at + 0.5F, scale, -0.5F);
+  float source = kTaps == 1 ? at * scale : (at + 0.5F) * scale - 0.5F;
   if (kTaps == 2) source = fmaxf(source, 0);
   const float whole = floorf(source);
   Samples<kTaps> samples{};
