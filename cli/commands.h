@@ -13,7 +13,8 @@
 
 namespace tessera {
 
-// `program` is the path by which the binary was run, for the calls that it suggests.
+// `program` is the path by which the binary was run, for the calls that it suggests. Returns only
+// if the server cannot start.
 absl::Status Serve(ServerConfig config, const std::string& program);
 
 struct Connection {

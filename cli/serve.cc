@@ -71,7 +71,9 @@ absl::Status Serve(ServerConfig config, const std::string& program) {
   if (const int unfinished = server->Drain(); unfinished > 0) {
     Log(Cat("The drain timeout has passed; unfinished calls: ", unfinished));
   }
-  return absl::OkStatus();
+  // Closed connections give the calls that are on their way UNAVAILABLE, which clients retry.
+  // gRPC's own shutdown would give them CANCELLED.
+  _exit(0);
 }
 
 }  // namespace tessera

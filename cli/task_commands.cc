@@ -1,6 +1,7 @@
 // The five task commands: how an input becomes a request, and a response something to read.
 
 #include <algorithm>
+#include <cmath>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
@@ -224,8 +225,8 @@ absl::Status Detect(const TaskFlags& flags, const ServerConfig& config,
     for (const v1::DetectedObject& object : response.objects()) {
       const v1::Box& box = object.box();
       rows.push_back({"", object.name(), absl::StrFormat("%.3f", object.score()),
-                      absl::StrFormat("(%.0f, %.0f) to (%.0f, %.0f)", box.x_min(), box.y_min(),
-                                      box.x_max(), box.y_max())});
+                      Cat("(", std::lround(box.x_min()), ", ", std::lround(box.y_min()), ") to (",
+                          std::lround(box.x_max()), ", ", std::lround(box.y_max()), ")")});
       boxes.push_back(
           {box.x_min(), box.y_min(), box.x_max(), box.y_max(), object.label_id(), Caption(object)});
     }

@@ -75,6 +75,7 @@ absl::StatusOr<Session> Session::Open(const TaskFlags& flags, ServerConfig confi
 absl::Status RunInputs(const TaskFlags& flags, const ServerConfig& config,
                        std::span<const Input> inputs, std::span<const Task> tasks,
                        const std::string& options, Answer answer) {
+  if (inputs.empty()) Log("tessera: the input has no lines");
   // A mistyped path should not have to wait for a download.
   const bool any_good = std::ranges::any_of(inputs, &absl::Status::ok, &Input::status);
   const absl::StatusOr<Session> session =

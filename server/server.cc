@@ -7,6 +7,9 @@
 namespace tessera {
 namespace {
 
+// For the last statuses to reach their sockets, and again for them to reach their clients.
+constexpr absl::Duration kLinger = absl::Milliseconds(250);
+
 std::string Address(const std::string& host, int port) {
   const bool ipv6 = host.find(':') != std::string::npos;
   return ipv6 ? Cat("[", host, "]:", port) : Cat(host, ":", port);
@@ -29,12 +32,12 @@ Server::Server(ServerConfig config) : state_(std::make_unique<State>()) {
 }
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Listen(ServerConfig config) {
-  const std::string grpc = Address(config.host, config.grpc_port);
-  const std::string metrics = Address(config.host, config.metrics_port);
   std::unique_ptr<Server> server(new Server(std::move(config)));
-  TESSERA_RETURN_IF_ERROR(server->StartGrpc(grpc));
-  TESSERA_ASSIGN_OR_RETURN(server->state_->metrics_port,
-                           MetricsPort::Open(metrics, server->state_->metrics));
+  State& state = *server->state_;
+  TESSERA_RETURN_IF_ERROR(server->StartGrpc(Address(state.config.host, state.config.grpc_port)));
+  TESSERA_ASSIGN_OR_RETURN(
+      state.metrics_port,
+      MetricsPort::Open(state.config.host, state.config.metrics_port, state.metrics));
   return server;
 }
 
@@ -69,7 +72,11 @@ void Server::Open() {
 int Server::Drain() {
   SetReady(false);
   absl::SleepFor(state_->config.drain_delay);
-  return state_->gate.CloseAndWait(state_->config.drain_timeout);
+  const int unfinished = state_->gate.CloseAndWait(state_->config.drain_timeout);
+  state_->registry->Shutdown();
+  state_->gate.CloseAndWait(kLinger);
+  absl::SleepFor(kLinger);
+  return unfinished;
 }
 
 void Server::SetReady(bool ready) {

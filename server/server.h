@@ -30,7 +30,7 @@ class Server {
   // Starts to accept calls, and reports ready.
   void Open();
   // Fails readiness, accepts calls for the drain delay, then waits up to the drain timeout for
-  // those accepted. Returns how many are unfinished.
+  // those accepted. Ends the rest with UNAVAILABLE, and returns how many they were.
   int Drain();
 
   // HOST:PORT, with the ports that were opened. Only after Listen.

@@ -4,6 +4,7 @@
 #include <limits>
 #include <set>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "server/config/text_file.h"
@@ -120,8 +121,12 @@ bool IsFolder(const fs::path& path) {
 absl::Status CheckNames(const std::vector<ModelConfig>& models) {
   std::set<std::string_view> names;
   for (const ModelConfig& model : models) {
-    if (model.name.empty() || !IsUtf8(model.name)) {
-      return InvalidArgument("the model at ", model.source, " needs a name, as in NAME=SOURCE");
+    if (model.name.empty() || !IsUtf8(model.name) ||
+        std::ranges::any_of(model.name, absl::ascii_iscntrl) ||
+        model.name != absl::StripAsciiWhitespace(model.name)) {
+      return InvalidArgument(
+          "a model's name must be printable text with no space at either end, not \"", model.name,
+          "\"; set it as in NAME=SOURCE");
     }
     if (!names.insert(model.name).second) {
       return InvalidArgument("two models are named \"", model.name,

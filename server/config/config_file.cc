@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "engine/weights/config.h"
@@ -54,14 +55,20 @@ const Setting* FindSetting(const std::string& key) {
   return nullptr;
 }
 
-absl::Status Apply(const Setting& setting, const Json& value, ServerConfig& config) {
-  if (value.is_string()) return setting.apply(value.get_ref<const std::string&>(), config);
+// The value as it would be typed after a flag.
+absl::StatusOr<std::string> AsText(const Json& value) {
+  if (value.is_string()) return value.get<std::string>();
   if (!value.is_number()) {
     return InvalidArgument("must be a string or a number, not ", value.type_name());
   }
   const auto number = value.get<double>();
   const bool whole = number == std::trunc(number) && std::abs(number) < 1e18;  // Such as 4e9.
-  return setting.apply(whole ? Cat(static_cast<int64_t>(number)) : Cat(number), config);
+  return whole ? Cat(static_cast<int64_t>(number)) : Cat(number);
+}
+
+absl::Status Apply(const Setting& setting, const Json& value, ServerConfig& config) {
+  TESSERA_ASSIGN_OR_RETURN(const std::string text, AsText(value));
+  return setting.apply(text, config);
 }
 
 absl::Status Read(const Json& value, std::string& out) {
@@ -104,11 +111,10 @@ absl::Status ReadModelKey(const std::string& key, const Json& value, const fs::p
     if (!value.is_boolean()) return InvalidArgument("must be true or false");
     model.is_default = value.get<bool>();
   } else if (key == "max_context") {
-    const double tokens = value.is_number() ? value.get<double>() : 0;
-    if (tokens != std::trunc(tokens) || tokens < 1 || tokens > 1e9) {
-      return InvalidArgument("must be a positive whole number");
+    TESSERA_ASSIGN_OR_RETURN(const std::string text, AsText(value));
+    if (!absl::SimpleAtoi(text, &model.max_context) || model.max_context < 1) {
+      return InvalidArgument("must be a positive whole number, not \"", text, "\"");
     }
-    model.max_context = static_cast<int>(tokens);
   } else if (key == "precision" || key == "device" || key == "max_queue") {
     ServerConfig parsed;
     TESSERA_RETURN_IF_ERROR(Apply(*FindSetting(key), value, parsed));

@@ -32,7 +32,8 @@ absl::StatusOr<std::string> DecodeText(std::string_view bytes) {
   // UTF-16 can pass for UTF-8, but for its zero bytes.
   if (const size_t bad = std::min(ValidPrefix(text), text.find('\0')); bad < text.size()) {
     return InvalidArgument("line ", 1 + std::count(text.data(), text.data() + bad, '\n'),
-                           " is not UTF-8 text; save the file as UTF-8");
+                           text[bad] == '\0' ? " has a zero byte" : " is not UTF-8",
+                           "; save the file as UTF-8 text");
   }
   if (text.ends_with('\n')) text.pop_back();
   return text;

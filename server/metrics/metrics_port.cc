@@ -1,67 +1,137 @@
 #include "server/metrics/metrics_port.h"
 
-#include <string_view>
+#include <atomic>
+#include <chrono>
+#include <thread>
+#include <utility>
 
-#include "civetweb.h"
+#include "boost/asio/ip/tcp.hpp"
+#include "boost/asio/steady_timer.hpp"
+#include "boost/beast/core/flat_buffer.hpp"
+#include "boost/beast/core/tcp_stream.hpp"
+#include "boost/beast/http/empty_body.hpp"
+#include "boost/beast/http/read.hpp"
+#include "boost/beast/http/string_body.hpp"
+#include "boost/beast/http/write.hpp"
 
 namespace tessera {
 namespace {
 
-constexpr char kPlainText[] = "text/plain; charset=utf-8";
-constexpr char kPrometheusText[] = "text/plain; version=0.0.4; charset=utf-8";
+namespace asio = boost::asio;
+namespace http = boost::beast::http;
+using Tcp = asio::ip::tcp;
+using Error = boost::system::error_code;
 
-int Reply(mg_connection* connection, int code, std::string_view body,
-          const char* type = kPlainText) {
-  const bool head = std::string_view(mg_get_request_info(connection)->request_method) == "HEAD";
-  const std::string reply =
-      Cat("HTTP/1.1 ", code, " ", mg_get_response_code_text(connection, code),
-          "\r\nContent-Type: ", type, "\r\nContent-Length: ", body.size(),
-          "\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n", head ? std::string_view() : body);
-  mg_write(connection, reply.data(), reply.size());
-  return code;
-}
+constexpr std::chrono::seconds kExchangeTimeout(10);
+constexpr std::chrono::milliseconds kPauseAfterFailedAccept(100);
+
+// A connection carries one.
+struct Exchange {
+  explicit Exchange(Tcp::socket socket) : stream(std::move(socket)) {}
+
+  boost::beast::tcp_stream stream;
+  boost::beast::flat_buffer buffer;
+  http::request<http::empty_body> request;
+  http::response<http::string_body> response;
+};
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<MetricsPort>> MetricsPort::Open(const std::string& address,
+class MetricsPort::Listener {
+ public:
+  explicit Listener(const Metrics& metrics) : metrics_(metrics) {}
+  ~Listener() { context_.stop(); }
+  Listener(const Listener&) = delete;
+  Listener& operator=(const Listener&) = delete;
+
+  Error Start(const std::string& host, int port) {
+    try {
+      const auto addresses =
+          Tcp::resolver(context_).resolve(host, Cat(port), Tcp::resolver::passive);
+      acceptor_ = Tcp::acceptor(context_, addresses.begin()->endpoint());
+      port_ = acceptor_.local_endpoint().port();
+    } catch (const boost::system::system_error& error) {
+      return error.code();
+    }
+    Accept();
+    thread_ = std::jthread([this] { context_.run(); });
+    return {};
+  }
+
+  int port() const { return port_; }
+  void SetReady(bool ready) { ready_ = ready; }
+
+ private:
+  void Accept() {
+    acceptor_.async_accept([this](Error error, Tcp::socket socket) {
+      if (error) {  // Out of descriptors, most likely: trying again at once would spin.
+        pause_.expires_after(kPauseAfterFailedAccept);
+        pause_.async_wait([this](Error /*error*/) { Accept(); });
+        return;
+      }
+      Serve(std::make_shared<Exchange>(std::move(socket)));
+      Accept();
+    });
+  }
+
+  void Serve(const std::shared_ptr<Exchange>& exchange) {
+    exchange->stream.expires_after(kExchangeTimeout);
+    http::async_read(exchange->stream, exchange->buffer, exchange->request,
+                     [this, exchange](Error error, size_t /*bytes*/) {
+                       if (error) return;
+                       exchange->response = Answer(exchange->request);
+                       http::async_write(exchange->stream, exchange->response,
+                                         [exchange](Error /*error*/, size_t /*bytes*/) {});
+                     });
+  }
+
+  http::response<http::string_body> Answer(const http::request<http::empty_body>& request) const {
+    const auto reply = [&](http::status status, std::string body,
+                           const char* type = "text/plain; charset=utf-8") {
+      http::response<http::string_body> response(status, request.version(), std::move(body));
+      response.set(http::field::content_type, type);
+      response.set(http::field::allow, "GET, HEAD");
+      response.keep_alive(false);
+      response.prepare_payload();
+      if (request.method() == http::verb::head) response.body().clear();
+      return response;
+    };
+    if (request.method() != http::verb::get && request.method() != http::verb::head) {
+      return reply(http::status::method_not_allowed, "use GET\n");
+    }
+    const auto path = request.target().substr(0, request.target().find('?'));
+    if (path == "/metrics") {
+      return reply(http::status::ok, metrics_.Text(), "text/plain; version=0.0.4; charset=utf-8");
+    }
+    if (path == "/livez" || (path == "/readyz" && ready_)) return reply(http::status::ok, "ok\n");
+    if (path == "/readyz") return reply(http::status::service_unavailable, "loading or draining\n");
+    return reply(http::status::not_found, "try /metrics, /livez or /readyz\n");
+  }
+
+  const Metrics& metrics_;
+  std::atomic<bool> ready_ = false;
+  int port_ = 0;
+  asio::io_context context_{1};
+  Tcp::acceptor acceptor_{context_};
+  asio::steady_timer pause_{context_};
+  std::jthread thread_;
+};
+
+MetricsPort::MetricsPort(const Metrics& metrics) : listener_(std::make_unique<Listener>(metrics)) {}
+MetricsPort::~MetricsPort() = default;
+
+absl::StatusOr<std::unique_ptr<MetricsPort>> MetricsPort::Open(const std::string& host, int port,
                                                                const Metrics& metrics) {
-  std::unique_ptr<MetricsPort> port(new MetricsPort(metrics));
-  mg_callbacks callbacks = {};
-  callbacks.begin_request = Answer;
-  // A connection holds a thread, so a silent one is dropped soon.
-  const char* options[] = {"listening_ports",    address.c_str(), "num_threads", "16",
-                           "request_timeout_ms", "2000",          nullptr};
-  port->context_ = mg_start(&callbacks, port.get(), options);
-  if (port->context_ == nullptr) {
-    return absl::UnavailableError(
-        Cat("cannot listen on ", address,
-            " for metrics: the port is in use, or the address is not this machine's; "
-            "see --metrics-port and --host"));
+  std::unique_ptr<MetricsPort> opened(new MetricsPort(metrics));
+  if (const Error error = opened->listener_->Start(host, port)) {
+    return absl::UnavailableError(Cat("cannot listen on port ", port, " of ", host,
+                                      " for metrics: ", error.message(),
+                                      "; see --metrics-port and --host"));
   }
-  return port;
+  return opened;
 }
 
-MetricsPort::~MetricsPort() { mg_stop(context_); }
-
-int MetricsPort::port() const {
-  mg_server_port listening = {};
-  mg_get_server_ports(context_, 1, &listening);
-  return listening.port;
-}
-
-int MetricsPort::Answer(mg_connection* connection) {
-  const mg_request_info& request = *mg_get_request_info(connection);
-  const auto& self = *static_cast<const MetricsPort*>(request.user_data);
-  const std::string_view method = request.request_method;
-  const std::string_view path = request.local_uri != nullptr ? request.local_uri : "";
-  if (method != "GET" && method != "HEAD") return Reply(connection, 405, "use GET\n");
-  if (path == "/metrics") return Reply(connection, 200, self.metrics_.Text(), kPrometheusText);
-  if (path == "/livez") return Reply(connection, 200, "ok\n");
-  if (path == "/readyz") {
-    return self.ready_ ? Reply(connection, 200, "ok\n")
-                       : Reply(connection, 503, "loading or draining\n");
-  }
-  return Reply(connection, 404, "try /metrics, /livez or /readyz\n");
-}
+int MetricsPort::port() const { return listener_->port(); }
+void MetricsPort::SetReady(bool ready) { listener_->SetReady(ready); }
 
 }  // namespace tessera

@@ -16,8 +16,6 @@ namespace {
 
 using Context = grpc::CallbackServerContext;
 
-constexpr absl::Duration kShutdownGrace = absl::Milliseconds(500);
-
 template <typename RequestMessage>
 CallInfo InfoOf(const Context& context, const RequestMessage& request, std::optional<Task> task) {
   CallInfo info{.model = request.model(), .task = task, .request_bytes = request.ByteSizeLong()};
@@ -181,9 +179,7 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const std::string&
   return server;
 }
 
-GrpcServer::~GrpcServer() {
-  state_->server->Shutdown(absl::ToChronoTime(absl::Now() + kShutdownGrace));
-}
+GrpcServer::~GrpcServer() { state_->server->Shutdown(std::chrono::system_clock::now()); }
 
 int GrpcServer::port() const { return state_->port; }
 

@@ -19,7 +19,7 @@ class GrpcServer {
   static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(const std::string& address, Gate& gate,
                                                            Metrics& metrics,
                                                            absl::Duration stall_timeout);
-  // Gives replies a moment to leave, then cancels the calls that remain and waits for them.
+  // Cancels the calls that remain, and waits for them.
   ~GrpcServer();
   GrpcServer(const GrpcServer&) = delete;
   GrpcServer& operator=(const GrpcServer&) = delete;

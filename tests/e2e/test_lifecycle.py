@@ -1,9 +1,11 @@
 """Starting and stopping the server."""
 
+import contextlib
 import shlex
 import shutil
 import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
@@ -125,3 +127,39 @@ def test_every_call_gets_a_status_when_the_drain_times_out(long_model):
         assert running.code() == grpc.StatusCode.UNAVAILABLE
         with fails_with("UNAVAILABLE"):
             list(unread)
+
+
+def test_steady_traffic_sees_only_answers_and_unavailable(long_model):
+    def codes_until_exit(_):
+        codes = set()
+        while server.process.poll() is None:
+            codes.add(server.stub.Generate.future(endless(max_tokens=4)).code().name)
+        return codes
+
+    with Server("--model", long_model) as server, ThreadPoolExecutor(16) as pool:
+        seen = pool.map(codes_until_exit, range(16))
+        try:
+            wait_for(lambda: server.metric("requests_total", code="OK") > 100)
+        finally:
+            server.process.terminate()
+        assert set().union(*seen) == {"OK", "UNAVAILABLE"}
+        assert server.process.returncode == 0
+
+
+def test_probes_are_answered_beside_silent_connections(server):
+    host, port = server.metrics_url.removeprefix("http://").split(":")
+    with contextlib.ExitStack() as silent:
+        for _ in range(100):
+            silent.enter_context(socket.create_connection((host, int(port))))
+        assert server.get("/readyz?verbose") == (200, "ok\n")
+
+
+def test_both_ports_can_listen_on_ipv6():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this machine has no IPv6 loopback")
+    with Server("--model", MODELS / "bert", "--host", "::1") as server:
+        assert server.address.startswith("[::1]:")
+        assert server.is_serving()
+        assert server.get("/readyz")[0] == 200

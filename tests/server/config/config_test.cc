@@ -45,7 +45,7 @@ TEST_F(ConfigTest, ReadsEveryKey) {
     "host": "[::1]", "grpc-port": 9001, "metrics_port": "9002", "http_port": 9000,
     "drain_delay": 1.5, "drain_timeout": "2m", "stall_timeout": null, "max_queue": 9,
     "models": [{"name": "mt", "source": "owner/name@v2", "default": true, "precision": "int8",
-                "device": "cpu", "max_context": 128, "max_queue": 7, "labels": ["a", "b"],
+                "device": "cpu", "max_context": "128", "max_queue": 7, "labels": ["a", "b"],
                 "languages": [["en", "de"], ["en", "pt-BR"]]}, "short=owner/other"]})"));
   EXPECT_EQ(config.device, "cuda:1");
   EXPECT_EQ(config.precision, Precision::kFloat32);
@@ -116,6 +116,7 @@ TEST_F(ConfigTest, MistakesNameTheirKey) {
       {R"({"models": [{"source": "a/b", "max_context": 0}]})", "max_context: must be a positive"},
       {R"({"models": [{"source": "a/b", "languages": ["en", "de"]}]})", R"([["en", "de"]])"},
       {R"({"models": [{"source": "a/b", "labels": [1]}]})", "labels: must be a list of names"},
+      {R"({"models": [{"source": "a/b", "name": "chat "}]})", "no space at either end"},
       {R"({"grpc_port": 65536})", R"(from 0 to 65535, not "65536")"},
       {R"({"threads": 1.5})", "threads: must be a whole number"},
       {R"({"threads": true})", "threads: must be a string or a number, not boolean"},
@@ -156,7 +157,7 @@ TEST(TextFileTest, EveryWayOfSavingGivesTheSameText) {
 
 TEST(TextFileTest, OtherEncodingsAreRefused) {
   EXPECT_THAT(DecodeText("ok\ncaf\xE9\n"), FailsWith(kInvalid, "line 2 is not UTF-8"));
-  EXPECT_THAT(DecodeText({"h\0i\0", 4}), FailsWith(kInvalid, "line 1 is not UTF-8"));
+  EXPECT_THAT(DecodeText({"h\0i\0", 4}), FailsWith(kInvalid, "line 1 has a zero byte"));
 }
 
 }  // namespace
