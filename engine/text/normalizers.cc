@@ -116,7 +116,7 @@ Normalizer Precompiled(const Config& step) {
   const bool decoded = absl::Base64Unescape(step.String("precompiled_charsmap", ""), &bytes);
   std::optional<CharacterMap> map = CharacterMap::Parse(bytes);
   if (!decoded || !map) step.Refuse("precompiled_charsmap", "it is damaged");
-  return Always([map = std::move(map)](std::string& text) { text = map->ReplaceGraphemes(text); });
+  return CharacterMapNormalizer(std::move(map).value_or(CharacterMap()));
 }
 
 Normalizer Strip(bool left, bool right) {
@@ -127,6 +127,10 @@ Normalizer Strip(bool left, bool right) {
 }
 
 }  // namespace
+
+Normalizer CharacterMapNormalizer(CharacterMap map) {
+  return Always([map = std::move(map)](std::string& text) { text = map.ReplaceGraphemes(text); });
+}
 
 std::vector<Normalizer> ReadNormalizers(const Config& config) {
   std::vector<Normalizer> steps;

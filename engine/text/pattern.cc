@@ -3,6 +3,7 @@
 #include <array>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "engine/text/unicode.h"
 #include "engine/weights/config.h"
 
@@ -18,27 +19,31 @@ std::string ErrorText(int code) {
   return reinterpret_cast<const char*>(text.data());
 }
 
-// PCRE2's \s takes in U+180E, and its \w leaves out marks.
-std::string FromOniguruma(std::string_view expression) {
+// Respells what PCRE2 would read differently: its \s takes in U+180E, its \w leaves out marks,
+// and its classes do not nest.
+absl::StatusOr<std::string> FromOniguruma(std::string_view rest) {
   constexpr std::string_view kWord = R"(\p{Alphabetic}\p{M}\p{Nd}\p{Pc})";
   std::string out;
-  bool in_class = false;
-  for (size_t i = 0; i < expression.size(); ++i) {
-    const char next = expression[i];
-    if (next != '\\' || i + 1 == expression.size()) {
-      if (next == '[' || next == ']') in_class = next == '[';
-      out += next;
-      continue;
+  int open_classes = 0;
+  while (!rest.empty()) {
+    const bool in_class = open_classes > 0;
+    const bool repeats_count = absl::ascii_isdigit(rest[0]) && rest.substr(1).starts_with("}+");
+    if (rest.starts_with("\\h") ||
+        (in_class ? rest.starts_with("&&") || rest.starts_with("[^") || rest.starts_with("[:")
+                  : repeats_count || rest.starts_with("(?m"))) {
+      return Unsupported("its syntax at ", rest.substr(0, CharacterStart(rest, 8)));
     }
-    const char escaped = expression[++i];
-    if (escaped == 's' || escaped == 'S') {
-      out += escaped == 's' ? R"(\p{White_Space})" : R"(\P{White_Space})";
-    } else if (escaped == 'w') {
+    const std::string_view item = rest.substr(0, rest[0] == '\\' ? 2 : 1);
+    rest.remove_prefix(item.size());
+    if (item == "[" || (item == "]" && in_class)) {
+      open_classes += item == "[" ? 1 : -1;
+      if (!in_class || open_classes == 0) out += item;
+    } else if (item == "\\s" || item == "\\S") {
+      out += item == "\\s" ? R"(\p{White_Space})" : R"(\P{White_Space})";
+    } else if (item == "\\w") {
       out += in_class ? Cat(kWord) : Cat("[", kWord, "]");
-    } else if (escaped == 'W' && !in_class) {
-      out += Cat("[^", kWord, "]");
     } else {
-      out += {next, escaped};
+      out += item == "\\W" && !in_class ? Cat("[^", kWord, "]") : Cat(item);
     }
   }
   return out;
@@ -59,9 +64,8 @@ absl::StatusOr<Pattern> Pattern::Compile(std::string_view expression, uint32_t o
 }
 
 absl::StatusOr<Pattern> Pattern::Regex(std::string_view expression) {
-  // PCRE2 would read these as plain characters.
-  if (expression.find("&&") != std::string_view::npos) return Unsupported("class intersection");
-  return Compile(FromOniguruma(expression), PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C);
+  TESSERA_ASSIGN_OR_RETURN(const std::string respelled, FromOniguruma(expression));
+  return Compile(respelled, PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C);
 }
 
 Pattern Pattern::FromConfig(const Config& step) {

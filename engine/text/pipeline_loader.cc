@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "engine/text/pipeline.h"
+#include "engine/text/sentence_piece.h"
 #include "engine/text/tokenizer_settings.h"
 #include "engine/weights/files.h"
 
@@ -56,7 +57,7 @@ class Loader {
   absl::Status Load() {
     const bool described = class_ != TokenizerClass::kMarian && IsFile(folder_ / "tokenizer.json");
     TESSERA_RETURN_IF_ERROR(described ? ReadTokenizerJson() : ReadOlderFiles());
-    UseClassSteps(described);
+    UseClassSteps();
     TESSERA_RETURN_IF_ERROR(AddTokens());
     UseClassTemplates(described);
     ReadOptions();
@@ -160,29 +161,38 @@ class Loader {
       is_bpe_ = true;
       return options.status();
     }
-    if (class_ == TokenizerClass::kMarian || class_ == TokenizerClass::kT5) {
-      return ReadSentencePiece(class_ == TokenizerClass::kMarian);
-    }
+    if (class_ == TokenizerClass::kMarian) return ReadMarianFiles();
+    if (class_ == TokenizerClass::kT5) return ReadT5Pieces();
     if (config_.Has("tokenizer_class"))
       config_.Refuse("tokenizer_class", "it needs tokenizer.json");
     TESSERA_RETURN_IF_ERROR(config_.status());
     return absl::NotFoundError(Cat(folder_.string(), " has no tokenizer.json"));
   }
 
-  absl::Status ReadSentencePiece(bool marian) {
-    Vocabulary& vocabulary = pipeline_.vocabulary;
+  absl::Status ReadMarianFiles() {
     if (!config_.Child("sp_model_kwargs").Keys().empty()) config_.Refuse("sp_model_kwargs");
-    if (marian) TESSERA_RETURN_IF_ERROR(ReadIds("vocab.json", vocabulary));
-    if (marian && config_.Bool("separate_vocabs", false)) {
+    TESSERA_RETURN_IF_ERROR(ReadIds("vocab.json", pipeline_.vocabulary));
+    if (config_.Bool("separate_vocabs", false)) {
       TESSERA_RETURN_IF_ERROR(ReadIds("target_vocab.json", target_vocabulary_.emplace()));
     }
-    TESSERA_ASSIGN_OR_RETURN(pipeline_.model,
-                             LoadSentencePiece(folder_ / (marian ? "source.spm" : "spiece.model"),
-                                               vocabulary, RoleText("unk_token"), marian));
-    // T5's sentinels follow its pieces, last first.
-    for (int i = marian ? 0 : SentinelCount(); i-- > 0;) {
-      vocabulary.Add(Sentinel(i), vocabulary.size());
+    TESSERA_ASSIGN_OR_RETURN(SentencePieceFile source, ReadSentencePiece(folder_ / "source.spm"));
+    TESSERA_ASSIGN_OR_RETURN(const int32_t unknown, UnknownId(RoleText("unk_token")));
+    pipeline_.model = MakeMarianModel(std::move(source), pipeline_.vocabulary, unknown);
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadT5Pieces() {
+    TESSERA_ASSIGN_OR_RETURN(SentencePieceFile file, ReadSentencePiece(folder_ / "spiece.model"));
+    if (file.is_bpe) return Unsupported("spiece.model: BPE is not supported for T5");
+    for (int i = SentinelCount(); i-- > 0;) file.pieces.push_back({Sentinel(i)});
+    std::vector<double> scores;
+    for (const SentencePieceFile::Piece& piece : file.pieces) {
+      pipeline_.vocabulary.Add(piece.text, pipeline_.vocabulary.size());
+      scores.push_back(piece.score);
     }
+    pipeline_.model = MakeUnigram(Step(Cat(R"({"unk_id": )", file.unknown, "}")),
+                                  pipeline_.vocabulary, std::move(scores));
+    pipeline_.normalizers = {CharacterMapNormalizer(std::move(file.map))};
     return absl::OkStatus();
   }
 
@@ -215,13 +225,11 @@ class Loader {
     pipeline_.decoder = ReadDecoder(step);
   }
 
-  void UseT5Steps(bool described) {
+  void UseT5Steps() {
     constexpr std::string_view kMetaspace = R"({"type": "Metaspace", "replacement": "▁"})";
-    if (described) {
-      pipeline_.pre_tokenizers = ReadPreTokenizers(
-          Step(Cat(R"({"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, )",
-                   kMetaspace, "]}")));
-    }
+    pipeline_.pre_tokenizers = ReadPreTokenizers(
+        Step(Cat(R"({"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, )",
+                 kMetaspace, "]}")));
     pipeline_.decoder = ReadDecoder(Step(kMetaspace));
     for (int i = 0, count = SentinelCount(); i < count; ++i) {
       settings_.extra_special_tokens.push_back({.content = Sentinel(i)});
@@ -241,10 +249,10 @@ class Loader {
                  R"({"type": "Strip", "content": " ", "start": )", prefix ? 1 : 0, "}]}")));
   }
 
-  void UseClassSteps(bool described) {
+  void UseClassSteps() {
     if (class_ == TokenizerClass::kBert) UseBertSteps();
     if (class_ == TokenizerClass::kGpt2 || class_ == TokenizerClass::kRoberta) UseByteLevelSteps();
-    if (class_ == TokenizerClass::kT5) UseT5Steps(described);
+    if (class_ == TokenizerClass::kT5) UseT5Steps();
     if (class_ == TokenizerClass::kLlama) UseLlamaSteps();
     if (class_ == TokenizerClass::kMarian) {
       pipeline_.decoder = ReadDecoder(Step(kRestoreSpaces));

@@ -1,12 +1,10 @@
-// SentencePiece's model files (Kudo and Richardson, 2018), run on our own Unigram and BPE. The
-// SentencePiece library exports a private copy of protobuf, so it cannot share a process with gRPC.
+#include "engine/text/sentence_piece.h"
+
 #include <algorithm>
 #include <cstring>
 #include <utility>
 
-#include "engine/text/character_map.h"
 #include "engine/text/unicode.h"
-#include "engine/text/word_model.h"
 #include "engine/weights/files.h"
 
 namespace tessera {
@@ -95,54 +93,26 @@ std::vector<Merge> ImpliedMerges(const Vocabulary& pieces) {
   return merges;
 }
 
-class SentencePiece final : public WordModel {
+class MarianModel final : public WordModel {
  public:
-  absl::Status Load(std::string_view bytes, Vocabulary& vocabulary, std::string_view unknown,
-                    bool language_codes) {
-    bool damaged = false;
-    const Fields model(bytes, damaged);
-    const Fields trainer(model.Bytes(kTrainer), damaged);
-    const Fields normalizer(model.Bytes(kNormalizer), damaged);
-    const uint64_t model_type = trainer.Integer(kModelType, kUnigram);
-    const bool fill = vocabulary.size() == 0;
+  MarianModel(SentencePieceFile source, const Vocabulary& vocabulary, int32_t unknown)
+      : source_(std::move(source)), output_(MakeWordLevel(vocabulary, unknown)) {
     std::vector<double> scores;
-    for (const std::string_view message : model.All(kPieces)) {
-      const Fields piece(message, damaged);
-      const std::string_view text = piece.Bytes(kText);
-      const uint64_t type = piece.Integer(kType, kNormal);
-      damaged = damaged || !IsUtf8(text);
-      if (type == kUserDefined && model_type == kBpe) return Unsupported("BPE with user symbols");
-      if (fill) vocabulary.Add(text, vocabulary.size());
-      if (type == kUnknown) unknown_piece_ = pieces_.size();
-      pieces_.Add(type == kNormal || type == kUserDefined ? text : "", pieces_.size());
-      scores.push_back(type == kNormal ? piece.Float(kScore) : 0);
+    for (const SentencePieceFile::Piece& piece : source_.pieces) {
+      pieces_.Add(piece.occurs_in_text ? piece.text : "", pieces_.size());
+      scores.push_back(piece.score);
     }
-    std::optional<CharacterMap> map = CharacterMap::Parse(normalizer.Bytes(kMap));
-    if (damaged || !map || unknown_piece_ < 0)
-      return InvalidArgument("is not a SentencePiece model");
-    if (model_type != kUnigram && model_type != kBpe) return Unsupported("model_type ", model_type);
-    if (trainer.Integer(kSpaceAsSuffix, 0) != 0) return Unsupported("treat_whitespace_as_suffix");
-    if (trainer.Integer(kByteFallback, 0) != 0) return Unsupported("byte_fallback");
-    if (normalizer.Integer(kEscapeSpaces, 1) == 0) return Unsupported("escape_whitespaces = false");
-    if (!vocabulary.Find(unknown)) return InvalidArgument("the vocabulary lacks ", unknown);
-
-    map_ = *std::move(map);
-    add_prefix_ = normalizer.Integer(kAddPrefix, 1) != 0;
-    trim_spaces_ = normalizer.Integer(kTrimSpaces, 1) != 0;
-    language_codes_ = language_codes;
-    output_ = MakeWordLevel(vocabulary, *vocabulary.Find(unknown));
-    pieces_.Add(" ", unknown_piece_);  // No escaped text can spell it.
-    const Config options = *Config::Parse(
-        Cat(R"({"unk_token": " ", "fuse_unk": true, "unk_id": )", unknown_piece_, "}"), "");
-    model_ = model_type == kBpe
+    pieces_.Add(" ", source_.unknown);  // No escaped text can spell it.
+    const std::string json =
+        Cat(R"({"unk_token": " ", "fuse_unk": true, "unk_id": )", source_.unknown, "}");
+    const Config options = Config::Parse(json, "options").value();
+    model_ = source_.is_bpe
                  ? MakeBpe(options, pieces_, ImpliedMerges(pieces_))
                  : MakeUnigram(options, pieces_, std::move(scores), /*single_precision=*/true);
-    return options.status();
   }
 
   absl::Status Encode(std::string_view text, std::vector<int32_t>& ids) const override {
-    const size_t code_end =
-        language_codes_ && text.starts_with(">>") ? text.find("<<") : std::string_view::npos;
+    const size_t code_end = text.starts_with(">>") ? text.find("<<") : std::string_view::npos;
     if (code_end != std::string_view::npos) {
       TESSERA_RETURN_IF_ERROR(output_->Encode(text.substr(0, code_end + 2), ids));
       text.remove_prefix(code_end + 2);
@@ -155,7 +125,7 @@ class SentencePiece final : public WordModel {
     std::string_view rest = escaped;
     for (size_t i = 0; i < pieces.size(); ++i) {
       size_t length = pieces_.Token(pieces[i]).size();
-      if (pieces[i] == unknown_piece_) {
+      if (pieces[i] == source_.unknown) {
         length = i + 1 < pieces.size() ? rest.find(pieces_.Token(pieces[i + 1]), 1) : rest.size();
       }
       const std::string_view piece = rest.substr(0, length);
@@ -167,42 +137,65 @@ class SentencePiece final : public WordModel {
 
  private:
   std::string Escape(std::string_view text) const {
-    std::string out(add_prefix_ && !text.empty() ? kSpace : "");
+    std::string out(source_.add_prefix && !text.empty() ? kSpace : "");
     char previous = ' ';
-    for (const char byte : map_.ReplaceLongestMatches(text)) {
+    for (const char byte : source_.map.ReplaceLongestMatches(text)) {
       if (byte != ' ') {
         out += byte;
-      } else if (!trim_spaces_ || previous != ' ') {
+      } else if (!source_.trim_spaces || previous != ' ') {
         out += kSpace;
       }
       previous = byte;
     }
-    while (trim_spaces_ && out.ends_with(kSpace)) out.resize(out.size() - kSpace.size());
+    while (source_.trim_spaces && out.ends_with(kSpace)) out.resize(out.size() - kSpace.size());
     return out;
   }
 
-  CharacterMap map_;
-  bool add_prefix_ = true;
-  bool trim_spaces_ = true;
-  bool language_codes_ = false;
-  Vocabulary pieces_;  // Those that text cannot spell are empty.
-  int32_t unknown_piece_ = -1;
+  SentencePieceFile source_;
+  Vocabulary pieces_;                  // Those that text cannot spell are empty.
   std::unique_ptr<WordModel> model_;   // From text to pieces.
   std::unique_ptr<WordModel> output_;  // From a piece to the checkpoint's id.
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<WordModel>> LoadSentencePiece(const std::filesystem::path& file,
-                                                             Vocabulary& vocabulary,
-                                                             std::string_view unknown,
-                                                             bool language_codes) {
+absl::StatusOr<SentencePieceFile> ReadSentencePiece(const std::filesystem::path& file) {
   TESSERA_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(file));
-  auto model = std::make_unique<SentencePiece>();
-  const absl::Status status = model->Load(bytes, vocabulary, unknown, language_codes);
-  if (status.ok()) return model;
   const std::string name = file.filename().string();
-  return WithContext(status, absl::IsUnimplemented(status) ? name + " is not supported" : name);
+  const auto refuse = [&](const auto&... what) {
+    return Unsupported(name, ": ", what..., " is not supported");
+  };
+  bool damaged = false;
+  const Fields model(bytes, damaged);
+  const Fields trainer(model.Bytes(kTrainer), damaged);
+  const Fields normalizer(model.Bytes(kNormalizer), damaged);
+  const uint64_t model_type = trainer.Integer(kModelType, kUnigram);
+  SentencePieceFile result = {.is_bpe = model_type == kBpe,
+                              .add_prefix = normalizer.Integer(kAddPrefix, 1) != 0,
+                              .trim_spaces = normalizer.Integer(kTrimSpaces, 1) != 0};
+  for (const std::string_view message : model.All(kPieces)) {
+    const Fields piece(message, damaged);
+    const uint64_t type = piece.Integer(kType, kNormal);
+    damaged = damaged || !IsUtf8(piece.Bytes(kText));
+    if (type == kUserDefined && result.is_bpe) return refuse("BPE with user-defined symbols");
+    if (type == kUnknown) result.unknown = static_cast<int32_t>(result.pieces.size());
+    result.pieces.push_back({std::string(piece.Bytes(kText)), piece.Float(kScore),
+                             type == kNormal || type == kUserDefined});
+  }
+  std::optional<CharacterMap> map = CharacterMap::Parse(normalizer.Bytes(kMap));
+  if (damaged || !map || result.unknown < 0)
+    return InvalidArgument(name, ": is not a SentencePiece model");
+  result.map = *std::move(map);
+  if (model_type != kUnigram && model_type != kBpe) return refuse("model_type ", model_type);
+  if (trainer.Integer(kSpaceAsSuffix, 0) != 0) return refuse("treat_whitespace_as_suffix");
+  if (trainer.Integer(kByteFallback, 0) != 0) return refuse("byte_fallback");
+  if (normalizer.Integer(kEscapeSpaces, 1) == 0) return refuse("escape_whitespaces = false");
+  return result;
+}
+
+std::unique_ptr<WordModel> MakeMarianModel(SentencePieceFile source, const Vocabulary& vocabulary,
+                                           int32_t unknown) {
+  return std::make_unique<MarianModel>(std::move(source), vocabulary, unknown);
 }
 
 }  // namespace tessera

@@ -10,6 +10,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "engine/base/status.h"
+#include "engine/text/character_map.h"
 #include "engine/weights/config.h"
 
 namespace tessera {
@@ -29,6 +30,7 @@ inline std::vector<Config> FlattenSteps(const Config& step, std::string_view lis
 // Rewrites text in place.
 using Normalizer = std::function<absl::Status(std::string&)>;
 std::vector<Normalizer> ReadNormalizers(const Config& config);
+Normalizer CharacterMapNormalizer(CharacterMap map);
 
 struct TextPiece {
   std::string_view text;  // Never empty.

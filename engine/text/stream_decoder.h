@@ -11,7 +11,8 @@ namespace tessera {
 
 // Decodes one token at a time, in constant time per token. Every part is valid UTF-8: text that a
 // later token could still change is held back. With no prompt, the parts add up to
-// Tokenizer::Decode. Not thread-safe.
+// Tokenizer::Decode. Unlike transformers, a broken run of fallback bytes keeps its good characters.
+// Not thread-safe.
 class StreamDecoder {
  public:
   // The output continues `prompt`, so its first space is kept.

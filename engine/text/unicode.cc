@@ -34,8 +34,23 @@ bool HasCategory(char32_t character, uint32_t mask) {
   return (U_GET_GC_MASK(static_cast<UChar32>(character)) & mask) != 0;
 }
 
-bool HadCategory(char32_t character, uint32_t mask) {
-  return HasCategory(character, mask) && ExistsIn(kCategoryVersion, character);
+bool HadCategory(char32_t character, uint32_t mask, int version = kCategoryVersion) {
+  switch (character) {  // Moved to another category since.
+    case 0x166D:
+    case 0x111C9:
+      return (mask & U_GC_PO_MASK) != 0;
+    case 0x1734:
+      return (mask & U_GC_MN_MASK) != 0;
+    case 0x1CF2:
+    case 0x1CF3:
+    case 0xA9BD:
+      return (mask & U_GC_MC_MASK) != 0;
+    case 0x1885:
+    case 0x1886:
+      return version > kCategoryVersion && HasCategory(character, mask);
+    default:
+      return HasCategory(character, mask) && ExistsIn(version, character);
+  }
 }
 
 // Steps past one character or one broken sequence, and says whether it was a character.
@@ -151,7 +166,7 @@ bool IsControl(char32_t character) {
 }
 
 bool IsMark(char32_t character) {
-  return HasCategory(character, U_GC_M_MASK) && ExistsIn(kNormalizationVersion, character);
+  return HadCategory(character, U_GC_M_MASK, kNormalizationVersion);
 }
 
 bool IsNonspacingMark(char32_t character) { return HadCategory(character, U_GC_MN_MASK); }

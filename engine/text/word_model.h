@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -30,12 +29,5 @@ std::unique_ptr<WordModel> MakeUnigram(const Config& options, const Vocabulary& 
 std::unique_ptr<WordModel> MakeWordPiece(const Config& options, const Vocabulary& vocabulary,
                                          int32_t unknown);
 std::unique_ptr<WordModel> MakeWordLevel(const Vocabulary& vocabulary, int32_t unknown);
-
-// Runs a SentencePiece model on whole texts. Its pieces are looked up in `vocabulary`, or fill it
-// if it is empty. With `language_codes`, a leading >>xx<< is one token.
-absl::StatusOr<std::unique_ptr<WordModel>> LoadSentencePiece(const std::filesystem::path& file,
-                                                             Vocabulary& vocabulary,
-                                                             std::string_view unknown,
-                                                             bool language_codes);
 
 }  // namespace tessera

@@ -1,0 +1,1 @@
+tessera_test(text tessera_text tessera_weights)
