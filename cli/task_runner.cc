@@ -13,14 +13,15 @@
 namespace tessera {
 namespace {
 
-std::string SettingsOf(const TaskFlags& flags, const ServerConfig& config,
-                       const absl::StatusOr<Session>& session, const std::string& options) {
+// What a saved result depends on, besides its input.
+std::string SettingsOf(const TaskFlags& flags, const absl::StatusOr<Session>& session,
+                       std::string_view task, const std::string& options) {
   std::string models = flags.model;
-  if (session.ok() && !flags.model.empty()) {
-    const v1::ModelInfo& model = session->models().models(0);
-    models = Cat(flags.model, " ", model.revision(), " ", model.precision());
-  } else if (flags.connection.server.empty()) {
-    models = PrecisionName(config.precision);
+  if (session.ok()) {
+    for (const v1::ModelInfo& model : session->models().models()) {
+      if (flags.model.empty() && (!model.is_default() || model.tasks(0) != task)) continue;
+      models += Cat("(", model.name(), "@", model.revision(), " ", model.precision(), ")");
+    }
   }
   return Cat("{\"model\":", JsonString(models), ",\"options\":", options, "}");
 }
@@ -88,9 +89,9 @@ absl::Status RunInputs(const TaskFlags& flags, const ServerConfig& config,
   }
   std::optional<OutputFolder> output;
   if (!flags.output.empty()) {
-    TESSERA_ASSIGN_OR_RETURN(
-        output,
-        OutputFolder::Open(flags.output, inputs, SettingsOf(flags, config, session, options)));
+    const std::string_view task = tasks.empty() ? "" : TaskName(tasks.front());
+    TESSERA_ASSIGN_OR_RETURN(output, OutputFolder::Open(flags.output, inputs,
+                                                        SettingsOf(flags, session, task, options)));
   }
 
   std::map<std::string_view, int> last_lines;

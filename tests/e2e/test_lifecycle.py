@@ -163,3 +163,10 @@ def test_both_ports_can_listen_on_ipv6():
         assert server.address.startswith("[::1]:")
         assert server.is_serving()
         assert server.get("/readyz")[0] == 200
+
+
+def test_a_prompt_that_can_never_fit_the_kv_pool_is_not_worth_a_retry(long_model):
+    with Server("--model", long_model, "--kv-cache-bytes", "64KiB") as server:
+        with fails_with("INVALID_ARGUMENT", "KV"):
+            server.stub.Generate(endless(prompt="a b " * 5000, max_tokens=1))
+        assert server.stub.Generate(endless(max_tokens=4)).usage.completion_tokens == 4
