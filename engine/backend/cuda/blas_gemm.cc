@@ -35,9 +35,10 @@ struct Library {
   }
 
   bool complete = true;
-// NOLINTNEXTLINE(bugprone-macro-parentheses): `name` is being declared.
+// NOLINTBEGIN(bugprone-macro-parentheses): `name` is being declared.
 #define TESSERA_FUNCTION(name) \
   decltype(&cublasLt##name) name { Find("cublasLt" #name) }
+  // NOLINTEND(bugprone-macro-parentheses)
   TESSERA_FUNCTION(Create);
   TESSERA_FUNCTION(Destroy);
   TESSERA_FUNCTION(MatmulDescCreate);
