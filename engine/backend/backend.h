@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <span>
 #include <string>
@@ -42,6 +43,7 @@ struct RowsView {
 struct TensorView {
   std::byte* data = nullptr;
   float* scales = nullptr;
+  float* maxima = nullptr;  // Room for a float per item, if the node `notes_maxima`.
   int channels = 0;
   int stride = 0;  // Elements from one row to the next.
   RowsView layout;
@@ -70,7 +72,8 @@ struct CacheView {
 
 struct KernelArguments {
   std::span<const TensorView> inputs;
-  TensorView output;  // Has at least one row, and overlaps no input.
+  // Has at least one row. It overlaps no input, except that it may be a product's own residual.
+  TensorView output;
   std::span<const CacheView> caches;
 };
 
@@ -100,8 +103,16 @@ class Backend {
   virtual absl::StatusOr<const std::byte*> Download(const std::byte* from, size_t bytes) = 0;
   virtual absl::Status Synchronize() = 0;
 
-  // Spreads the host's work between runs over the back end's threads, if it has any. `task` must
-  // not call the back end.
+  // How to run many items at their fastest.
+  struct Appetite {
+    int runs = 1;  // Batches to run side by side, each as a task of ParallelFor.
+    // A batch gains nothing from growing once its largest value has this size.
+    size_t value_bytes = std::numeric_limits<size_t>::max();
+  };
+  virtual Appetite appetite() const { return {}; }
+
+  // Spreads work over the back end's threads, if it has any. Tasks may run kernels, even the same
+  // ones, but must not call the back end otherwise.
   virtual void ParallelFor(int count, absl::FunctionRef<void(int index)> task) {
     for (int index = 0; index < count; ++index) task(index);
   }

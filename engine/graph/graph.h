@@ -31,6 +31,9 @@ struct Node {
   int channels = 0;
   ElementType type = ElementType::kFloat32;
   Quantization quantization = Quantization::kNone;  // Set if, and only if, `type` is kInt8.
+  // The result is about to be rounded by item, so a back end may as well find each item's largest
+  // magnitude while it writes it.
+  bool notes_maxima = false;
 };
 
 // Nodes run in order and read only earlier nodes.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <numeric>
+#include <utility>
 
 #include "engine/base/status.h"
 
@@ -11,6 +12,26 @@ namespace {
 
 bool AliveTogether(const Lifetime& a, const Lifetime& b) {
   return a.first <= b.last && b.first <= a.last;
+}
+
+// A product that is its residual's last reader adds to it in place. The result's cache lines then
+// need not be fetched just to be overwritten.
+void OverwriteResiduals(const Graph& graph, std::vector<Lifetime>& lifetimes) {
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+    const Node& node = graph.nodes[id];
+    if (LinearOf(node.op) == nullptr || node.inputs.size() < 2) continue;
+    const NodeId residual = node.inputs[1].node;
+    if (graph.nodes[residual].channels != node.channels ||
+        node.inputs[1].channels != node.channels || node.inputs[0].node == residual ||
+        lifetimes[residual].last != id) {
+      continue;
+    }
+    Lifetime& own = lifetimes[id];
+    own.within = lifetimes[residual].within >= 0 ? lifetimes[residual].within : residual;
+    Lifetime& host = lifetimes[own.within];
+    host.last = own.last;
+    host.bytes = std::max(host.bytes, std::exchange(own.bytes, 0));
+  }
 }
 
 }  // namespace
@@ -32,12 +53,14 @@ std::vector<Lifetime> Lifetimes(const Graph& graph, std::span<const int> rows, i
     if (node.type == ElementType::kInt8) {
       bytes += sizeof(float) * (static_cast<size_t>(rows[node.layout]) + items);
     }
+    if (node.notes_maxima) bytes += sizeof(float) * items;
     // Inputs are all written before the first node runs.
     const bool input = std::holds_alternative<InputOp>(node.op);
     lifetimes[id] = {RoundUp(bytes, kValueAlignment), input ? 0 : id, id};
     for (const Operand& operand : node.inputs) lifetimes[operand.node].last = id;
   }
   for (const Operand& output : graph.outputs) lifetimes[output.node].last = end;
+  OverwriteResiduals(graph, lifetimes);
   return lifetimes;
 }
 
@@ -65,6 +88,9 @@ MemoryPlan PlanMemory(std::span<const Lifetime> lifetimes) {
     if (tightest == kNoGap) plan.offsets[value] = free_from;
     by_offset.insert(std::ranges::upper_bound(by_offset, offset_of(value), {}, offset_of), value);
     plan.bytes = std::max(plan.bytes, offset_of(value) + bytes);
+  }
+  for (size_t value = 0; value < lifetimes.size(); ++value) {
+    if (lifetimes[value].within >= 0) plan.offsets[value] = offset_of(lifetimes[value].within);
   }
   TESSERA_CHECK(!HasOverlap(lifetimes, plan));
   return plan;

@@ -14,7 +14,8 @@ inline constexpr size_t kValueAlignment = 256;
 struct Lifetime {
   size_t bytes = 0;
   NodeId first = 0;
-  NodeId last = 0;  // Inclusive.
+  NodeId last = 0;     // Inclusive.
+  NodeId within = -1;  // If set, it has no bytes of its own, but overwrites this earlier value.
 };
 
 struct MemoryPlan {
@@ -24,7 +25,7 @@ struct MemoryPlan {
 
 // Elements from one row of the node's result to the next.
 int RowStride(const Node& node);
-// Where an int8 result keeps its scales, counted from its start.
+// Where a result keeps its scales or maxima, counted from its start.
 size_t ScalesOffset(const Node& node, int rows);
 
 // One per node, given each layout's most rows and the most items.

@@ -23,7 +23,7 @@ void FoldEpilogues(Graph& graph);
 void MergeLinears(Graph& graph);
 // Rounds the inputs of linears and convolutions, and the caches, to int8.
 void QuantizeGraph(Graph& graph);
-// Lets a norm or a binary op round its own result.
+// Lets a norm or a binary op round its own result, and a product note its maxima.
 void FoldQuantization(Graph& graph);
 
 }  // namespace tessera

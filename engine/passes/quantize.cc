@@ -70,14 +70,15 @@ void QuantizeGraph(Graph& graph) {
 void FoldQuantization(Graph& graph) {
   const std::vector<int> uses = CountUses(graph);
   for (Node& node : graph.nodes) {
-    if (!std::holds_alternative<QuantizeOp>(node.op) ||
-        node.quantization != Quantization::kRotatedRows) {
+    if (!std::holds_alternative<QuantizeOp>(node.op)) continue;
+    const Operand x = node.inputs[0];
+    if (x != graph.Whole(x.node)) continue;
+    Node& producer = graph.nodes[x.node];
+    if (node.quantization != Quantization::kRotatedRows) {
+      producer.notes_maxima = LinearOf(producer.op) != nullptr;
       continue;
     }
-    const Operand x = node.inputs[0];
-    if (uses[x.node] != 1 || x != graph.Whole(x.node)) continue;
-    const Node& producer = graph.Producer(x);
-    if (!CanRoundItsResult(producer.op)) continue;
+    if (uses[x.node] != 1 || !CanRoundItsResult(producer.op)) continue;
     node.name = producer.name;
     node.op = producer.op;
     node.inputs = producer.inputs;

@@ -10,12 +10,15 @@ constexpr int kMaxInputs = 16;
 
 }  // namespace
 
-ItemRules::ItemRules(const Graph& graph) : graph_(graph), row_costs_(graph.layouts.size()) {
+ItemRules::ItemRules(const Graph& graph)
+    : graph_(graph), row_costs_(graph.layouts.size()), widest_rows_(graph.layouts.size()) {
   TESSERA_CHECK(graph.inputs <= kMaxInputs);
   for (size_t id = 0; id < graph.nodes.size(); ++id) {
     const Node& node = graph.nodes[id];
     const LinearOp* linear = LinearOf(node.op);
     row_costs_[node.layout] += node.channels * (linear != nullptr ? linear->weight.columns() : 1.0);
+    widest_rows_[node.layout] =
+        std::max(widest_rows_[node.layout], SizeOf(node.type) * node.channels);
     if (std::holds_alternative<EmbedOp>(node.op) || std::holds_alternative<GatherOp>(node.op)) {
       indexers_.push_back(static_cast<NodeId>(id));
     } else if (std::holds_alternative<AttentionOp>(node.op) && SlotOf(node.op) == nullptr) {
@@ -101,6 +104,16 @@ double ItemRules::Cost(std::span<const InputRows> inputs) const {
     cost += keys * extents[node.layout].rows() * (node.inputs[0].channels + node.channels);
   }
   return cost;
+}
+
+size_t ItemRules::LargestValueBytes(std::span<const InputRows> inputs) const {
+  std::vector<Extent> extents(graph_.layouts.size());
+  if (!Resolve(inputs, extents).ok()) return 0;
+  size_t bytes = 0;
+  for (size_t i = 0; i < extents.size(); ++i) {
+    bytes = std::max(bytes, widest_rows_[i] * extents[i].rows());
+  }
+  return bytes;
 }
 
 }  // namespace tessera

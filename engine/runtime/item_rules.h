@@ -21,12 +21,14 @@ class ItemRules {
   absl::Status Check(std::span<const InputRows> inputs) const;
 
   double Cost(std::span<const InputRows> inputs) const;
+  size_t LargestValueBytes(std::span<const InputRows> inputs) const;
 
  private:
   const Graph& graph_;
-  std::vector<NodeId> indexers_;    // The Embed and Gather nodes.
-  std::vector<NodeId> attentions_;  // Those without a cache.
-  std::vector<double> row_costs_;   // By layout.
+  std::vector<NodeId> indexers_;     // The Embed and Gather nodes.
+  std::vector<NodeId> attentions_;   // Those without a cache.
+  std::vector<double> row_costs_;    // By layout.
+  std::vector<size_t> widest_rows_;  // By layout, in bytes.
 };
 
 }  // namespace tessera

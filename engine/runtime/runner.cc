@@ -30,9 +30,18 @@ absl::Status Reserve(Backend& backend, std::unique_ptr<Buffer>& buffer, size_t b
 
 }  // namespace
 
+// What a runner shares with its twins.
+struct Runner::Program {
+  explicit Program(Graph compiled) : graph(std::move(compiled)), rules(graph) {}
+
+  const Graph graph;
+  const ItemRules rules;
+  std::vector<std::unique_ptr<Kernel>> kernels;
+};
+
 struct Runner::State {
-  State(Graph compiled, Backend& device)
-      : graph(std::move(compiled)), backend(device), rules(graph) {}
+  State(std::shared_ptr<const Program> shared, Backend& device)
+      : program(std::move(shared)), backend(device) {}
 
   std::span<Extent> ExtentsOf(size_t item) {
     return std::span(extents).subspan(item * graph.layouts.size(), graph.layouts.size());
@@ -44,10 +53,11 @@ struct Runner::State {
   absl::Status WriteInput(NodeId id, std::span<const BatchItem> items);
   TensorView View(const Operand& operand) const;
 
-  const Graph graph;
+  const std::shared_ptr<const Program> program;
   Backend& backend;
-  const ItemRules rules;
-  std::vector<std::unique_ptr<Kernel>> kernels;
+  const Graph& graph = program->graph;
+  const ItemRules& rules = program->rules;
+  const std::span<const std::unique_ptr<Kernel>> kernels = program->kernels;
   std::map<std::vector<int>, MemoryPlan> plans;  // By bucket.
   std::unique_ptr<Buffer> arena;
   std::unique_ptr<Buffer> tables;
@@ -182,9 +192,9 @@ TensorView Runner::State::View(const Operand& operand) const {
                   .channels = operand.channels,
                   .stride = RowStride(node),
                   .layout = layouts[node.layout]};
-  if (node.type == ElementType::kInt8) {
-    view.scales = reinterpret_cast<float*>(start + ScalesOffset(node, view.rows()));
-  }
+  auto* after_rows = reinterpret_cast<float*>(start + ScalesOffset(node, view.rows()));
+  if (node.type == ElementType::kInt8) view.scales = after_rows;
+  if (node.notes_maxima && operand.channels == node.channels) view.maxima = after_rows;
   return view;
 }
 
@@ -193,13 +203,17 @@ Runner::~Runner() = default;
 
 absl::StatusOr<std::unique_ptr<Runner>> Runner::Create(Graph graph, Backend& backend,
                                                        const CompileOptions& options) {
-  auto state = std::make_unique<State>(Compile(std::move(graph), options), backend);
-  for (const Node& node : state->graph.nodes) {
-    absl::StatusOr<std::unique_ptr<Kernel>> kernel = backend.Prepare(state->graph, node);
+  auto program = std::make_shared<Program>(Compile(std::move(graph), options));
+  for (const Node& node : program->graph.nodes) {
+    absl::StatusOr<std::unique_ptr<Kernel>> kernel = backend.Prepare(program->graph, node);
     if (!kernel.ok()) return WithContext(kernel.status(), Cat(OpName(node.op), " ", node.name));
-    state->kernels.push_back(*std::move(kernel));
+    program->kernels.push_back(*std::move(kernel));
   }
-  return std::unique_ptr<Runner>(new Runner(std::move(state)));
+  return std::unique_ptr<Runner>(new Runner(std::make_unique<State>(program, backend)));
+}
+
+std::unique_ptr<Runner> Runner::Twin() const {
+  return std::unique_ptr<Runner>(new Runner(std::make_unique<State>(state_->program, backend())));
 }
 
 const Graph& Runner::graph() const { return state_->graph; }
@@ -212,6 +226,10 @@ absl::Status Runner::Check(std::span<const InputRows> inputs) const {
 }
 
 double Runner::Cost(std::span<const InputRows> inputs) const { return state_->rules.Cost(inputs); }
+
+size_t Runner::LargestValueBytes(std::span<const InputRows> inputs) const {
+  return state_->rules.LargestValueBytes(inputs);
+}
 
 absl::Status Runner::Start(std::span<const BatchItem> items, std::byte* kv_pool) {
   State& s = *state_;

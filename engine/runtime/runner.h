@@ -38,6 +38,8 @@ class Runner {
   static absl::StatusOr<std::unique_ptr<Runner>> Create(Graph graph, Backend& backend,
                                                         const CompileOptions& options);
   ~Runner();
+  // Another runner of the same packed weights, for a run side by side with this one's.
+  std::unique_ptr<Runner> Twin() const;
 
   // After the passes. Thread-safe.
   const Graph& graph() const;
@@ -48,6 +50,8 @@ class Runner {
   absl::Status Check(std::span<const InputRows> inputs) const;
   // Multiply-adds for an item with these inputs, cached attention left out. Thread-safe.
   double Cost(std::span<const InputRows> inputs) const;
+  // The size of the largest result that such an item has. Thread-safe.
+  size_t LargestValueBytes(std::span<const InputRows> inputs) const;
 
   // Packs the items, and abandons any earlier run. `kv_pool` is what their pages count from.
   absl::Status Start(std::span<const BatchItem> items, std::byte* kv_pool = nullptr);
@@ -76,6 +80,7 @@ class Runner {
   void Trim();
 
  private:
+  struct Program;
   struct State;
   explicit Runner(std::unique_ptr<State> state);
 

@@ -106,6 +106,7 @@ class CallQueue {
 struct ForwardItem {
   Tensors inputs;
   double cost = 0;
+  size_t value_bytes = 0;
 };
 
 using ForwardCall = Call<ForwardItem, Tensors>;

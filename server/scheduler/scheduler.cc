@@ -106,7 +106,8 @@ class Scheduler::State::JobImpl final : public ScheduledJob {
       const std::vector<InputRows> inputs = AsInputRows(items[i]);
       if (status = runner.Check(inputs); !status.ok()) status = ItemError(status, i, items.size());
       for (const HostTensor& tensor : items[i]) bytes += tensor.size() * SizeOf(tensor.type());
-      priced.push_back({std::move(items[i]), runner.Cost(inputs)});
+      priced.push_back(
+          {std::move(items[i]), runner.Cost(inputs), runner.LargestValueBytes(inputs)});
     }
     Submit(runner, std::move(priced), bytes, status, std::move(done));
   }

@@ -3,10 +3,12 @@
 namespace tessera::cpu {
 
 void Context::ForEach(int count, absl::FunctionRef<void(int, Scratch&)> task) {
-  for (Scratch& scratch : scratch_) {
-    if (scratch.holds != -1) scratch.holds = -1;  // A needless store would steal the cache line.
-  }
-  pool_.ParallelFor(count, [&](int index, int thread) { task(index, scratch_[thread]); });
+  const uint64_t loop = ++loops_;
+  pool_.ParallelFor(count, [&task, loop, scratches = scratch_.data()](int index, int thread) {
+    Scratch& scratch = scratches[thread];
+    if (std::exchange(scratch.loop, loop) != loop) scratch.holds = -1;
+    task(index, scratch);
+  });
 }
 
 void Context::ForRows(int rows, int row_cost, absl::FunctionRef<void(int, int, Scratch&)> task) {

@@ -30,6 +30,7 @@ class Context {
   ThreadPool pool_;
   std::vector<Scratch> scratch_;
   WeightArena weights_;
+  std::atomic<uint64_t> loops_ = 0;
 };
 
 // A kernel that calls `run(arguments)`.

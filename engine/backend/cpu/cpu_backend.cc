@@ -11,6 +11,8 @@ namespace tessera {
 namespace {
 
 constexpr int kMostThreads = 1024;
+// Each has an arena of its own. Further threads help within their kernels.
+constexpr int kMostRuns = 16;
 
 struct InstructionSet {
   const char* name;
@@ -53,6 +55,10 @@ class CpuBackend final : public Backend {
   }
   absl::Status Synchronize() override { return absl::OkStatus(); }
 
+  // A batch per core has no barriers, and small ones stay in cache.
+  Appetite appetite() const override {
+    return {.runs = std::min(context_.threads(), kMostRuns), .value_bytes = size_t{5} << 20U};
+  }
   void ParallelFor(int count, absl::FunctionRef<void(int)> task) override {
     context_.ForEach(count, [&](int index, cpu::Scratch&) { task(index); });
   }

@@ -30,8 +30,9 @@ class alignas(64) Scratch {
     return static_cast<T*>(Bytes(count * sizeof(T)));
   }
 
-  // Lets consecutive tasks reuse what an earlier one prepared. Reset before each kernel.
+  // Lets consecutive tasks reuse what an earlier one prepared. Reset for each loop.
   ptrdiff_t holds = -1;
+  uint64_t loop = 0;
 
  private:
   struct alignas(64) Line {

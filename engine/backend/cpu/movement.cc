@@ -24,6 +24,16 @@ float* CopyRow(const TensorView& from, int item, int row, float* to) {
   return std::copy_n(from.row<float>(from.layout.items[item].first + row), from.channels, to);
 }
 
+// A network's first convolution copies millions of lines that are too short to be worth a call.
+void CopyLine(const std::byte* from, size_t bytes, std::byte* to) {
+  if (bytes >= 16 && bytes <= 32) {
+    std::memcpy(to, from, 16);
+    std::memcpy(to + bytes - 16, from + bytes - 16, 16);
+  } else {
+    std::memcpy(to, from, bytes);
+  }
+}
+
 }  // namespace
 
 PreparedKernel Prepare(Context& context, const EmbedOp& op) {
@@ -79,7 +89,7 @@ void CopyWindow(const Pixels& pixels, const Window& window, const RowCursor& at,
   if (whole_lines) {
     const std::byte* from = pixels.data + (first + top * extent.width + left) * pixels.stride;
     for (int y = 0; y < window.size; ++y, from += extent.width * pixels.stride) {
-      std::memcpy(out + y * line_bytes, from, line_bytes);
+      CopyLine(from, line_bytes, out + y * line_bytes);
     }
     return;
   }

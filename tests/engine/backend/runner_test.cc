@@ -106,5 +106,19 @@ TEST(ThreadPoolTest, RunsEachIndexOnceOnAThreadOfItsOwn) {
   }
 }
 
+TEST(ThreadPoolTest, RunsEachIndexOfNestedLoopsOnce) {
+  ThreadPool pool(3);
+  for (int round = 0; round < 300; ++round) {
+    const int outer = 1 + round % 4;
+    std::vector<int> calls(outer * 7 * 2);
+    pool.ParallelFor(outer, [&](int a, int /*thread*/) {
+      pool.ParallelFor(7, [&](int b, int /*thread*/) {
+        pool.ParallelFor(2, [&](int c, int /*thread*/) { ++calls[(a * 7 + b) * 2 + c]; });
+      });
+    });
+    ASSERT_THAT(calls, ::testing::Each(1));
+  }
+}
+
 }  // namespace
 }  // namespace tessera::testing

@@ -15,12 +15,17 @@ class AttentionKernel final : public Kernel {
       : context_(context), op_(op), bias_(PadBias(op)), group_(op.heads / op.kv_heads) {}
 
   void Run(const KernelArguments& arguments) override {
-    PlanTasks(arguments);
-    context_.ForEach(static_cast<int>(tasks_.size()), [&](int index, Scratch& scratch) {
-      const Task& task = tasks_[index];
-      RunTask(task,
-              op_.cache ? CachedPages(task, arguments) : PackedPages(task, arguments, scratch),
-              arguments);
+    const std::span<const Task> tasks = PlanTasks(arguments);
+    context_.ForEach(static_cast<int>(tasks.size()), [&](int index, Scratch& scratch) {
+      const Task& task = tasks[index];
+      if (op_.cache) {
+        if (index + 1 < std::ssize(tasks)) Prefetch(tasks[index + 1], arguments);
+        RunTask(task, CachedPages(task, arguments), arguments);
+      } else if (op_.allow_half) {
+        RunTask(task, PackedPages<int16_t>(task, arguments, scratch), arguments);
+      } else {
+        RunTask(task, PackedPages<float>(task, arguments, scratch), arguments);
+      }
     });
   }
 
@@ -44,9 +49,11 @@ class AttentionKernel final : public Kernel {
     return cache.items[a].length == cache.items[b].length && std::ranges::equal(pages(a), pages(b));
   }
 
-  void PlanTasks(const KernelArguments& arguments) {
+  // Valid until this thread runs another attention.
+  std::span<const Task> PlanTasks(const KernelArguments& arguments) const {
+    thread_local std::vector<Task> tasks;
     const std::span<const ItemRows> items = arguments.output.layout.items;
-    tasks_.clear();
+    tasks.clear();
     for (size_t item = 0, next = 0; item < items.size(); item = next) {
       int queries = 0;
       do {
@@ -54,54 +61,70 @@ class AttentionKernel final : public Kernel {
       } while (next < items.size() && SharesKeys(arguments, item, next));
       for (int head = 0; head < op_.kv_heads; ++head) {
         for (int first = 0; first < queries; first += kQueriesPerTask) {
-          tasks_.push_back(
+          tasks.push_back(
               {static_cast<int>(item), head, first, std::min(queries, first + kQueriesPerTask)});
         }
       }
     }
+    return tasks;
   }
 
   HeadPages CachedPages(const Task& task, const KernelArguments& arguments) const {
     const CacheSlot& slot = *op_.cache;
     const CacheView& cache = arguments.caches[slot.cache];
     const CacheItem& item = cache.items[task.item];
-    return {.type = slot.type,
+    return {.type = slot.type == ElementType::kInt8 ? HeadPages::Type::kRotatedInt8
+                                                    : HeadPages::Type::kFloat32,
             .base = cache.pool + KeysOffset(slot, task.kv_head),
             .table = cache.pages.data() + item.first_page,
             .values_offset = slot.head_bytes(),
             .length = item.length};
   }
 
+  // A head's pages lie too far apart for the processor to foresee.
+  void Prefetch(const Task& task, const KernelArguments& arguments) const {
+    if (task.first_query > 0) return;
+    const HeadPages pages = CachedPages(task, arguments);
+    const int count = DivideUp(std::min(pages.length, 4 * kAttentionRun), kPageTokens);
+    for (int page = 0; page < count; ++page) {
+      const std::byte* keys = pages.Keys(page);
+      for (size_t i = 0; i < 2 * pages.values_offset; i += 64) __builtin_prefetch(keys + i, 0, 2);
+    }
+  }
+
+  template <typename T>
   HeadPages PackedPages(const Task& task, const KernelArguments& arguments,
                         Scratch& scratch) const {
-    const TensorView& keys = arguments.inputs[1];
-    const TensorView& values = arguments.inputs[2];
-    const auto [first, extent] = keys.layout.items[task.item];
+    const auto [first, extent] = arguments.inputs[1].layout.items[task.item];
     const int length = extent.rows();
-    const size_t key_floats = size_t{kPageTokens} * op_.head_dim;
-    const size_t page_floats = key_floats + size_t{kPageTokens} * PaddedDim(op_.value_dim);
-    auto* pages = scratch.Get<float>(page_floats * DivideUp(length, kPageTokens));
+    constexpr size_t kScaleBytes = kPageTokens * sizeof(float);
+    const size_t key_bytes = ScalesOffset<T>(op_.head_dim) + kScaleBytes;
+    const size_t page_bytes = key_bytes + ScalesOffset<T>(op_.value_dim) + kScaleBytes;
+    auto* pages = scratch.Get<std::byte>(page_bytes * DivideUp(length, kPageTokens));
     const ptrdiff_t identity = ptrdiff_t{task.item} * op_.kv_heads + task.kv_head;
     if (std::exchange(scratch.holds, identity) != identity) {
-      float* page = pages;
-      for (int token = 0; token < length; token += kPageTokens, page += page_floats) {
-        const int count = std::min(kPageTokens, length - token);
-        PackKeys(keys.row<float>(first + token) + task.kv_head * op_.head_dim, keys.stride, count,
-                 op_.head_dim, page);
-        PackValues(values.row<float>(first + token) + task.kv_head * op_.value_dim, values.stride,
-                   count, op_.value_dim, page + key_floats);
+      std::byte* page = pages;
+      for (int token = 0; token < length; token += kPageTokens, page += page_bytes) {
+        const auto rows = [&, row = first + token](const TensorView& x, int dim) {
+          return HeadRows{x.row<float>(row) + task.kv_head * dim, x.stride,
+                          std::min(kPageTokens, length - token), dim};
+        };
+        PackKeys(rows(arguments.inputs[1], op_.head_dim), reinterpret_cast<T*>(page));
+        PackValues(rows(arguments.inputs[2], op_.value_dim),
+                   reinterpret_cast<T*>(page + key_bytes));
       }
     }
-    return {.type = ElementType::kFloat32,
-            .base = reinterpret_cast<const std::byte*>(pages),
-            .page_bytes = page_floats * sizeof(float),
-            .values_offset = key_floats * sizeof(float),
+    return {.type = std::is_same_v<T, float> ? HeadPages::Type::kFloat32 : HeadPages::Type::kInt16,
+            .base = pages,
+            .page_bytes = page_bytes,
+            .values_offset = key_bytes,
             .length = length};
   }
 
   void RunTask(const Task& task, const HeadPages& pages, const KernelArguments& arguments) const {
     const auto [first_row, extent] = arguments.output.layout.items[task.item];
     const size_t bias_width = bias_.size() / op_.heads;
+    const int reach = op_.bias_reach();
     Query tile[kTileRows];
     size_t count = 0;
     for (int index = task.first_query; index < task.end_query; ++index) {
@@ -111,7 +134,8 @@ class AttentionKernel final : public Kernel {
           .values = arguments.inputs[0].row<float>(first_row + row) + head * op_.head_dim,
           .result = arguments.output.row<float>(first_row + row) + head * op_.value_dim,
           .position = pages.length - extent.rows() + row,
-          .bias = bias_.empty() ? nullptr : &bias_[head * bias_width + bias_width / 2]};
+          .bias = bias_.empty() ? nullptr : &bias_[head * bias_width + bias_width / 2],
+          .bias_reach = reach};
       if (count == kTileRows || index + 1 == task.end_query) {
         Attend(op_, pages, std::span(tile, std::exchange(count, 0)));
       }
@@ -122,7 +146,6 @@ class AttentionKernel final : public Kernel {
   AttentionOp op_;
   std::vector<float> bias_;
   int group_;  // Query heads per head of keys.
-  std::vector<Task> tasks_;
 };
 
 }  // namespace

@@ -10,7 +10,9 @@ namespace tessera::cpu::TESSERA_ISA {
 
 // One head's keys and values, in the form of kv_pages.h.
 struct HeadPages {
-  ElementType type;
+  enum class Type : uint8_t { kFloat32, kInt16, kRotatedInt8 };
+
+  Type type;
   const std::byte* base;
   const int32_t* table;  // If null, pages follow each other `page_bytes` apart.
   size_t page_bytes;
@@ -28,6 +30,7 @@ struct Query {
   float* result;
   int position;
   const float* bias;  // Its head's bias for distance 0, padded as by PadBias. Or null.
+  int bias_reach;
 };
 
 // The op's relative bias with each head's row extended at both ends, so that a vector can be loaded

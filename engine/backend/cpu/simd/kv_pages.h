@@ -1,28 +1,47 @@
-// How keys and values lie in a page. For each head come its keys, then its values:
+// How keys and values lie in a page. For each head come its keys, then its values, in the order
+// that the products read them. With n = 1 for floats and 2 for integers:
 //
-//   keys    [head_dim][kPageTokens], so that one vector holds a channel of many tokens
-//   values  [kPageTokens][head_dim rounded up to 16]
+//   keys    [PaddedDim / n][kPageTokens][n]
+//   values  [kPageTokens / n][PaddedDim][n]
 //
-// In int8, each of the two is followed by its kPageTokens scales. Attention without a cache copies
-// its keys and values into the same form.
+// Integer keys, and values, are followed by their kPageTokens scales. Attention without a cache
+// copies its keys and values into the same form, as floats or as 16-bit integers.
 #pragma once
 
 #include "engine/backend/cpu/context.h"
 
 namespace tessera::cpu::TESSERA_ISA {
 
+// The largest magnitudes in 16 bits, chosen so that no sum of 256 products overflows.
+inline constexpr int kQueryLevels = 4095;
+inline constexpr int kKeyLevels = 2047;
+inline constexpr int kWeightLevels = 16383;
+inline constexpr int kValueLevels = 511;
+
 constexpr int PaddedDim(int head_dim) { return RoundUp(head_dim, 16); }
 
 // From the start of a head's keys, or values, to their scales.
-constexpr size_t ScalesOffset(int head_dim) { return size_t{kPageTokens} * PaddedDim(head_dim); }
+template <typename T>
+constexpr size_t ScalesOffset(int dim) {
+  return sizeof(T) * kPageTokens * PaddedDim(dim);
+}
 
 // From the start of a page to a head's keys.
 constexpr size_t KeysOffset(const CacheSlot& slot, int head) {
   return slot.offset_in_page() + slot.head_bytes() * 2 * head;
 }
 
-// Copies up to kPageTokens rows of float keys or values.
-void PackKeys(const float* rows, ptrdiff_t stride, int count, int head_dim, float* page);
-void PackValues(const float* rows, ptrdiff_t stride, int count, int head_dim, float* page);
+// Up to kPageTokens rows of one head's keys or values.
+struct HeadRows {
+  const float* first;
+  ptrdiff_t stride;
+  int count;
+  int dim;
+};
+
+void PackKeys(const HeadRows& rows, float* page);
+void PackKeys(const HeadRows& rows, int16_t* page);
+void PackValues(const HeadRows& rows, float* page);
+void PackValues(const HeadRows& rows, int16_t* page);
 
 }  // namespace tessera::cpu::TESSERA_ISA

@@ -4,7 +4,7 @@
 
 #include "engine/backend/cpu/movement.h"
 #include "engine/backend/cpu/simd/activations.h"
-#include "engine/backend/cpu/simd/gemm_tile.h"
+#include "engine/backend/cpu/simd/dot_products.h"
 #include "engine/backend/cpu/simd/kernels.h"
 #include "engine/backend/cpu/simd/packed_weights.h"
 #include "engine/backend/cpu/simd/rounding.h"
@@ -16,6 +16,30 @@ namespace {
 // What a core's second-level cache can be trusted to keep while other data streams through.
 constexpr int kResidentBytes = 256 << 10;
 constexpr int kTasksPerThread = 8;
+constexpr int kShortBlockRows = 4 * kTileRows;
+
+// How many tiles' prefetches cover one panel.
+constexpr int kPrefetchShares = 4;
+
+// Writes totals[kRows][kTileColumns]. Meanwhile one share of a panel, from `prefetch` on, is
+// brought into cache.
+template <typename Dot, int kRows, int kVectors, typename Weight>
+HWY_NOINLINE void MultiplyTile(const typename Dot::Input* x, ptrdiff_t x_stride,
+                               const Weight* panel, int depth, const Weight* prefetch,
+                               typename Dot::Total* totals) {
+  constexpr int kPerVector = kLanes * Dot::kStep;
+  TileSums<Dot, kRows, kVectors> tile;
+  const auto* end = x + depth;
+  do {
+    if constexpr (kRows > 2) {
+      __builtin_prefetch(prefetch, 0, 2);
+      prefetch += kTileVectors * kPerVector / kPrefetchShares;
+    }
+    tile.Step(x, x_stride, [&](int v) { return panel + v * kPerVector; });
+    panel += kVectors * kPerVector;
+  } while ((x += Dot::kStep) < end);
+  tile.StoreTo(totals, kTileColumns);
+}
 
 struct Tile {
   int first_row;
@@ -24,6 +48,17 @@ struct Tile {
   int columns;
   const float* row_scales;
 };
+
+HWY_INLINE void PrefetchRows(const TensorView& x, int first_row, int first_column) {
+  if (first_row + kTileRows > x.rows() || first_column >= x.channels) return;
+  TESSERA_UNROLL
+  for (int r = 0; r < kTileRows; ++r) {
+    TESSERA_UNROLL
+    for (int c = 0; c < kTileColumns; c += 16) {
+      __builtin_prefetch(x.row<float>(first_row + r) + first_column + c, 0, 2);
+    }
+  }
+}
 
 // Turns a tile's sums into results.
 template <Activation kActivation, typename Total>
@@ -74,20 +109,29 @@ class Product final : public Kernel {
     const int blocks = DivideUp(rows, block_rows);
     const int wanted_tasks = context_.threads() == 1 ? 1 : context_.threads() * kTasksPerThread;
     const int splits = std::min(panels, DivideUp(wanted_tasks, blocks));
+    const TensorView& out = arguments.output;
+    if (out.maxima != nullptr) std::fill_n(out.maxima, out.layout.items.size(), 0.0F);
     context_.ForEach(blocks * splits, [&](int task, Scratch& scratch) {
       const int first_row = task / splits * block_rows;
-      const int split = task % splits;
       const Block block =
           LoadBlock(arguments, first_row, std::min(block_rows, rows - first_row), scratch);
-      for (int panel = panels * split / splits; panel < panels * (split + 1) / splits; ++panel) {
-        MultiplyPanel(block, panel * kTileColumns, arguments);
+      const int split = task % splits;
+      const int begin = panels * split / splits * kTileColumns;
+      const int end = std::min(panels * (split + 1) / splits * kTileColumns, weights_.outputs);
+      for (int column = begin; column < end; column += kTileColumns) {
+        MultiplyPanel(block, column, arguments);
       }
+      if (out.maxima == nullptr) return;
+      TensorView written = out;
+      written.data += begin * sizeof(float);
+      written.channels = end - begin;
+      RaiseMaxima(written, first_row, first_row + block.rows, out.maxima);
     });
   }
 
  private:
   using Input = Dot::Input;
-  using Weight = Dot::Weight;
+  using Weight = std::conditional_t<std::is_same_v<Input, float>, float, int8_t>;
   using Total = Dot::Total;
   static constexpr bool kFloat = std::is_same_v<Input, float>;
   static constexpr bool kWidened = std::is_same_v<Input, int16_t>;
@@ -106,7 +150,7 @@ class Product final : public Kernel {
     const size_t weight_bytes = sizeof(Weight) * weights_.depth * weights_.outputs;
     const int fitting = kResidentBytes / static_cast<int>(sizeof(Input) * weights_.depth);
     const int most = weight_bytes <= kResidentBytes && rows > 16 * kTileRows
-                         ? 4 * kTileRows
+                         ? kShortBlockRows
                          : std::clamp(fitting, 8 * kTileRows, 48 * kTileRows);
     return RoundUp(DivideUp(rows, DivideUp(rows, most)), kTileRows);
   }
@@ -177,11 +221,14 @@ class Product final : public Kernel {
           last || share >= kPrefetchShares
               ? panel
               : panel + (kPrefetchShares + share) * depth * kTileColumns / kPrefetchShares;
-      WithCount<kTileRows>(rows, [&]<int kRows>() {
-        WithCount<kTileVectors>(DivideUp(columns, kLanes), [&]<int kVectors>() {
-          MultiplyTile<Dot, kRows, kVectors>(block.inputs + r * block.stride, block.stride, panel,
-                                             weights_.depth, prefetch, totals);
-        });
+      // Rows further on are fetched for the epilogue, since short products outrun memory.
+      if (block.rows <= kShortBlockRows) {
+        PrefetchRows(arguments.inputs.size() > 1 ? arguments.inputs[1] : arguments.output,
+                     block.first_row + r + block.rows, first_column);
+      }
+      WithTileShape(rows, columns, [&]<int kRows, int kVectors>() {
+        MultiplyTile<Dot, kRows, kVectors>(block.inputs + r * block.stride, block.stride, panel,
+                                           weights_.depth, prefetch, totals);
       });
       epilogue_(totals, {block.first_row + r, rows, first_column, columns, block.scales + r},
                 weights_, arguments);

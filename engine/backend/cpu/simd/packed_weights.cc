@@ -1,17 +1,17 @@
 #include "engine/backend/cpu/simd/packed_weights.h"
 
-#include "engine/backend/cpu/simd/gemm_tile.h"
+#include "engine/backend/cpu/simd/dot_products.h"
 #include "engine/backend/cpu/simd/rounding.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tessera::cpu::TESSERA_ISA {
 namespace {
 
-template <typename Dot>
-void PlaceRow(const typename Dot::Weight* row, int output, PackedWeights& packed) {
+template <typename Dot, typename Weight>
+void PlaceRow(const Weight* row, int output, PackedWeights& packed) {
   const int first = output / kTileColumns * kTileColumns;
   const int width = std::min(kTileColumns, RoundUp(packed.outputs, kLanes) - first);
-  auto* to = reinterpret_cast<Dot::Weight*>(packed.panels.get()) +
+  auto* to = reinterpret_cast<Weight*>(packed.panels.get()) +
              static_cast<size_t>(first) * packed.depth + (output - first) * Dot::kStep;
   for (const auto* end = row + packed.depth; row < end; row += Dot::kStep) {
     std::memcpy(to, row, Dot::kStep * sizeof *row);

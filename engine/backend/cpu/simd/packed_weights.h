@@ -7,8 +7,8 @@
 
 namespace tessera::cpu::TESSERA_ISA {
 
-// A linear op's constants, in the panels of gemm_tile.h. The vectors have one entry per output,
-// padded to whole vectors.
+// A linear op's constants. The weights are in panels of up to kTileColumns outputs, each of them
+// [depth / step][outputs][step]. The vectors have one entry per output, padded to whole vectors.
 struct PackedWeights {
   int outputs = 0;
   int depth = 0;  // The inputs, padded with zero weights to a whole step.

@@ -10,14 +10,6 @@ HWY_BEFORE_NAMESPACE();
 namespace tessera::cpu::TESSERA_ISA {
 namespace {
 
-// Magnitudes order like their bits, and as integers a NaN is the largest and so is never lost.
-HWY_INLINE Ints KeepLarger(Ints largest, Floats v) {
-  return hn::Max(largest, hn::BitCast(kInts, hn::Abs(v)));
-}
-HWY_INLINE float AsMagnitude(Ints largest) {
-  return std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(kInts, largest)));
-}
-
 // The lanes of `v`, each exchanged with the one kDistance away.
 template <int kDistance>
 HWY_INLINE Floats Partners(Floats v) {
@@ -103,33 +95,10 @@ float TransformRow(const float* from, float* to, int count) {
   return largest;
 }
 
-// Maps magnitudes up to `largest` onto `levels` steps.
-struct Rounder {
-  Rounder(float largest, float levels, int zero_point)
-      : scale(largest < kSmallestMagnitude ? 0 : largest / levels),
-        factor(largest < kSmallestMagnitude ? 0 : levels / largest),
-        offset(kRoundingMagic + static_cast<float>(zero_point)) {}
-
-  void Round(const float* row, int count, uint8_t* out) const {
-    const hn::ScalableTag<uint32_t> words;
-    const hn::Rebind<uint8_t, hn::ScalableTag<uint32_t>> bytes;
-    const Floats factors = Splat(factor);
-    const Floats offsets = Splat(offset);
-    ForEachVector(count, [&](auto at) {
-      const Floats shifted = hn::Add(hn::Mul(at.Load(row), factors), offsets);
-      at.StoreBytes(hn::TruncateTo(bytes, hn::BitCast(words, shifted)), out);
-    });
-  }
-
-  float scale;
-  float factor;
-  float offset;
-};
-
 // Calls `visit(item, first row, floats)` for each stretch of rows from `begin` to `end` that is
 // contiguous in memory and within one item.
 template <typename Visit>
-void ForEachStretch(const TensorView& x, int begin, int end, const Visit& visit) {
+HWY_INLINE void ForEachStretch(const TensorView& x, int begin, int end, const Visit& visit) {
   constexpr int kLongest = 1 << 24;
   const int most_rows = x.stride == x.channels ? DivideUp(kLongest, x.channels) : 1;
   for (int item = RowCursor(x.layout, begin).item, row = begin; row < end; ++item) {
@@ -159,12 +128,13 @@ void QuantizeItems(Context& context, Quantization quantization, const TensorView
     return Rounder(largest, quantization == Quantization::kUnsignedItems ? 255 : 127,
                    ZeroPoint(quantization));
   };
-  std::ranges::fill(scales, 0.0F);
-  context.ForRows(x.rows(), x.channels, [&](int begin, int end, Scratch&) {
-    ForEachStretch(x, begin, end, [&](int item, int row, int count) {
-      RaiseMagnitude(scales[item], LargestMagnitude(x.row<float>(row), count));
-    });
-  });
+  if (x.maxima != nullptr) {
+    std::copy_n(x.maxima, scales.size(), scales.data());
+  } else {
+    std::ranges::fill(scales, 0.0F);
+    context.ForRows(x.rows(), x.channels,
+                    [&](int begin, int end, Scratch&) { RaiseMaxima(x, begin, end, out.scales); });
+  }
   context.ForRows(x.rows(), x.channels, [&](int begin, int end, Scratch&) {
     ForEachStretch(x, begin, end, [&](int item, int row, int count) {
       rounder(scales[item]).Round(x.row<float>(row), count, ByteRow(out, row));
@@ -181,14 +151,21 @@ float RotateRow(const float* from, float* to, int count) {
 
 void UnrotateRow(float* row, int count) { TransformRow<true>(row, row, count); }
 
-float LargestMagnitude(const float* row, int count) {
+void RaiseMaxima(const TensorView& x, int begin, int end, float* maxima) {
+  int current = RowCursor(x.layout, begin).item;
   Ints largest = hn::Zero(kInts);
-  ForEachVector(count, [&](auto at) { largest = KeepLarger(largest, at.Load(row)); });
-  return AsMagnitude(largest);
+  ForEachStretch(x, begin, end, [&](int item, int row, int count) {
+    if (item != current) {
+      RaiseMagnitude(maxima[std::exchange(current, item)], AsMagnitude(largest));
+      largest = hn::Zero(kInts);
+    }
+    largest = KeepLarger(largest, x.row<float>(row), count);
+  });
+  RaiseMagnitude(maxima[current], AsMagnitude(largest));
 }
 
 float RoundRow(const float* row, int count, float largest, int8_t* out) {
-  const Rounder rounder(largest, 127, 0);
+  const Rounder rounder(largest, 127);
   rounder.Round(row, count, reinterpret_cast<uint8_t*>(out));
   return rounder.scale;
 }
