@@ -35,9 +35,10 @@ std::string QuoteForPython(std::string_view text) {
   std::string out(1, quote);
   for (size_t position = 0; position < text.size();) {
     const size_t named = kNamed.find(text[position]);
+    const bool is_quote = text[position] == quote;
     const char32_t character = NextCharacter(text, position);
-    if (named != std::string_view::npos || character == quote) {
-      out += {'\\', character == quote ? quote : "nrt\\"[named]};
+    if (named != std::string_view::npos || is_quote) {
+      out += {'\\', is_quote ? quote : "nrt\\"[named]};
     } else if (character == ' ' || !(IsControl(character) || IsWhitespace(character))) {
       AppendCharacter(character, out);
     } else if (character <= 0xFF) {

@@ -26,7 +26,8 @@ CHATS = [
 TEMPLATES = [
     # One line, with a default system turn.
     """{% for m in messages %}{% if loop.first and messages[0]['role'] != 'system' %}\
-{{ '<go>system\nHelp.<stop>\n' }}{% endif %}{{'<go>' + m['role'] + '\\n' + m['content'] + '<stop>'}}\
+{{ '<go>system\nHelp.<stop>\n' }}{% endif %}\
+{{'<go>' + m['role'] + '\\n' + m['content'] + '<stop>'}}\
 {% endfor %}{% if add_generation_prompt %}{{ '<go>assistant\n' }}{% endif %}""",
     # A header with a date and optional tools.
     """{{- bos_token }}
