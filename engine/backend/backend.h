@@ -15,6 +15,8 @@
 
 namespace tessera {
 
+class WeightTape;
+
 // Device memory, aligned to 256 bytes, with undefined contents.
 class Buffer {
  public:
@@ -116,6 +118,9 @@ class Backend {
   virtual void ParallelFor(int count, absl::FunctionRef<void(int index)> task) {
     for (int index = 0; index < count; ++index) task(index);
   }
+
+  // What the packed weights pass through, if they live in host memory and so can be cached.
+  virtual WeightTape* weight_tape() { return nullptr; }
 
   // Null for an InputOp. The kernel keeps no reference to the graph.
   virtual absl::StatusOr<std::unique_ptr<Kernel>> Prepare(const Graph& graph, const Node& node) = 0;

@@ -34,13 +34,13 @@ absl::Status Reserve(Backend& backend, std::unique_ptr<Buffer>& buffer, size_t b
 struct Runner::Program {
   explicit Program(Graph compiled) : graph(std::move(compiled)), rules(graph) {}
 
-  const Graph graph;
+  Graph graph;
   const ItemRules rules;
   std::vector<std::unique_ptr<Kernel>> kernels;
 };
 
 struct Runner::State {
-  State(std::shared_ptr<const Program> shared, Backend& device)
+  State(std::shared_ptr<Program> shared, Backend& device)
       : program(std::move(shared)), backend(device) {}
 
   std::span<Extent> ExtentsOf(size_t item) {
@@ -53,7 +53,7 @@ struct Runner::State {
   absl::Status WriteInput(NodeId id, std::span<const BatchItem> items);
   TensorView View(const Operand& operand) const;
 
-  const std::shared_ptr<const Program> program;
+  const std::shared_ptr<Program> program;
   Backend& backend;
   const Graph& graph = program->graph;
   const ItemRules& rules = program->rules;
@@ -304,6 +304,16 @@ absl::StatusOr<std::vector<std::vector<HostTensor>>> Runner::Run(
 void Runner::Trim() {
   state_->arena = nullptr;
   state_->tables = nullptr;
+}
+
+void Runner::ForgetWeights() {
+  const auto forget = [](Matrix& matrix) {
+    matrix = Matrix(matrix.rows(), matrix.columns(), Matrix::RowReader());
+  };
+  for (Node& node : state_->program->graph.nodes) {
+    if (LinearOp* linear = LinearOf(node.op)) forget(linear->weight);
+    if (auto* embed = std::get_if<EmbedOp>(&node.op)) forget(embed->table);
+  }
 }
 
 absl::StatusOr<TensorView> DownloadView(Backend& backend, TensorView view) {

@@ -78,6 +78,9 @@ class Runner {
 
   // Gives the run's memory back, for when the model is idle.
   void Trim();
+  // Leaves the matrices of graph() only their sizes, so that they no longer hold the checkpoint.
+  // Comes before any use by another thread.
+  void ForgetWeights();
 
  private:
   struct Program;

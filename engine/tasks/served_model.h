@@ -81,9 +81,15 @@ struct LoadOptions {
   std::vector<std::string> labels;  // If set, replaces the checkpoint's label names.
   // If set, the pairs that a translator serves.
   std::vector<std::pair<std::string, std::string>> language_pairs;
+  // Packed weights are cached in this folder, up to this size, if the back end allows it.
+  std::filesystem::path cache_folder;
+  size_t cache_bytes = 0;
+  // If set, gets a line of news about the cache.
+  std::function<void(std::string_view)> report;
 };
 
-// Uses the back end on the calling thread. What is unsupported is refused by name.
+// Uses the back end on the calling thread. What is unsupported is refused by name. The result no
+// longer depends on the folder.
 absl::StatusOr<std::unique_ptr<ServedModel>> LoadModel(const std::filesystem::path& folder,
                                                        Backend& backend,
                                                        const LoadOptions& options);

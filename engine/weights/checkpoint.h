@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -13,7 +14,7 @@
 
 namespace tessera {
 
-enum class StoredType : uint8_t { kFloat64, kFloat32, kFloat16, kBfloat16, kOther };
+enum class StoredType : uint8_t { kFloat64, kFloat32, kFloat16, kBfloat16, kComputed, kOther };
 
 // A dense row-major tensor, as a checkpoint stores it.
 struct StoredTensor {
@@ -21,6 +22,8 @@ struct StoredTensor {
   StoredType type = StoredType::kOther;
   std::string type_name;                  // As the file spells it, for errors.
   std::shared_ptr<const std::byte> data;  // Keeps its file mapped. May be unaligned.
+  // What Read does for kComputed, such as a tensor that `tessera quantize` rounded.
+  std::function<void(int64_t first, std::span<float> out)> compute;
 
   int64_t size() const;
   // Widens the elements from `first` on into `out`. Needs type != kOther. Thread-safe.

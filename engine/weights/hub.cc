@@ -42,6 +42,8 @@ fs::path EnvironmentPath(std::initializer_list<const char*> names, const fs::pat
   return path.starts_with("~/") ? Environment({"HOME"}, ".") + path.substr(1) : path;
 }
 
+fs::path UserCacheFolder() { return EnvironmentPath({"XDG_CACHE_HOME"}, "~/.cache"); }
+
 bool IsFolder(std::string_view path) {
   std::error_code ignored;
   return fs::is_directory(path, ignored);
@@ -195,8 +197,7 @@ class HubModel {
 
 HubOptions HubOptions::FromEnvironment() {
   HubOptions options;
-  const fs::path home =
-      EnvironmentPath({"HF_HOME"}, EnvironmentPath({"XDG_CACHE_HOME"}, "~/.cache") / "huggingface");
+  const fs::path home = EnvironmentPath({"HF_HOME"}, UserCacheFolder() / "huggingface");
   options.cache_dir = EnvironmentPath({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub");
   options.endpoint = Environment({"HF_ENDPOINT"}, options.endpoint);
   options.endpoint.erase(options.endpoint.find_last_not_of('/') + 1);
@@ -213,6 +214,10 @@ HubOptions HubOptions::FromEnvironment() {
     options.stall_seconds = std::max(seconds, 1);
   }
   return options;
+}
+
+fs::path DefaultWeightCacheFolder() {
+  return EnvironmentPath({"TESSERA_WEIGHT_CACHE"}, UserCacheFolder() / "tessera/weights");
 }
 
 std::string DefaultModelName(std::string_view source) {

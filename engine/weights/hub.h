@@ -28,6 +28,9 @@ struct HubOptions {
   std::FILE* progress = stderr;                          // Null for silence.
 };
 
+// $TESSERA_WEIGHT_CACHE, or else tessera/weights in the user's cache folder.
+std::filesystem::path DefaultWeightCacheFolder();
+
 struct ResolvedSource {
   std::filesystem::path folder;
   std::string name;      // The default NAME: "owner/name", or the folder's own name.

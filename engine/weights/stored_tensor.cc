@@ -41,6 +41,7 @@ int64_t StoredTensor::size() const {
 
 void StoredTensor::Read(int64_t first, std::span<float> out) const {
   TESSERA_CHECK(type != StoredType::kOther && first >= 0 && first + std::ssize(out) <= size());
+  if (type == StoredType::kComputed) compute(first, out);
   if (type == StoredType::kFloat64) Convert<double, std::identity{}>(data.get(), first, out);
   if (type == StoredType::kFloat32) Convert<float, std::identity{}>(data.get(), first, out);
   if (type == StoredType::kFloat16) Convert<uint16_t, FromFloat16>(data.get(), first, out);

@@ -40,6 +40,8 @@ struct ServerConfig {
   size_t kv_cache_bytes = 0;
   int max_queue = 1024;
   HubOptions hub = HubOptions::FromEnvironment();
+  std::filesystem::path weight_cache_dir = DefaultWeightCacheFolder();
+  size_t weight_cache_bytes = size_t{10} << 30U;
   std::string host = "127.0.0.1";
   int grpc_port = 8001;
   int metrics_port = 8002;

@@ -31,8 +31,9 @@ absl::StatusOr<std::unique_ptr<Registry>> Registry::Load(const ServerConfig& con
       continue;
     }
     const absl::Time start = SteadyNow();
-    const absl::Status added =
-        source.ok() ? registry->Add(model, *source, *device, config, metrics) : source.status();
+    const absl::Status added = source.ok()
+                                   ? registry->Add(model, *source, *device, config, metrics, report)
+                                   : source.status();
     if (!added.ok()) return WithContext(added, Cat("cannot load ", model.name));
     const LoadedModel& loaded = registry->models_.back();
     const ModelInfo& info = loaded.served->info();
@@ -79,17 +80,21 @@ absl::StatusOr<Registry::Device*> Registry::Open(const std::string& name,
 }
 
 absl::Status Registry::Add(const ModelConfig& model, const ResolvedSource& source, Device& device,
-                           const ServerConfig& config, Metrics& metrics) {
+                           const ServerConfig& config, Metrics& metrics, Report report) {
   LoadedModel loaded{.name = model.name,
                      .revision = source.revision,
                      .device = device.description,
                      .precision = model.precision.value_or(config.precision),
                      .max_queue = model.max_queue.value_or(config.max_queue),
                      .scheduler = device.scheduler.get()};
-  const LoadOptions options{.compile = {.precision = loaded.precision},
-                            .max_context = model.max_context,
-                            .labels = model.labels,
-                            .language_pairs = model.languages};
+  const LoadOptions options{
+      .compile = {.precision = loaded.precision},
+      .max_context = model.max_context,
+      .labels = model.labels,
+      .language_pairs = model.languages,
+      .cache_folder = config.weight_cache_dir,
+      .cache_bytes = config.weight_cache_bytes,
+      .report = [&](std::string_view news) { report(Cat(model.name, ": ", news)); }};
   absl::StatusOr<std::unique_ptr<ServedModel>> served;
   device.scheduler->RunOnDevice(
       [&] { served = LoadModel(source.folder, *device.backend, options); });

@@ -56,7 +56,7 @@ class Registry {
 
   absl::StatusOr<Device*> Open(const std::string& name, const ServerConfig& config, Report report);
   absl::Status Add(const ModelConfig& model, const ResolvedSource& source, Device& device,
-                   const ServerConfig& config, Metrics& metrics);
+                   const ServerConfig& config, Metrics& metrics, Report report);
 
   std::vector<std::unique_ptr<Device>> devices_;
   std::map<std::string, Device*> devices_by_name_;  // "auto" and "cpu" may be one device.
