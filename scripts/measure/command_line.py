@@ -21,11 +21,28 @@ def sample_folder(text: str) -> Path:
     return Path(text)
 
 
+def add_choices(
+    parser: argparse.ArgumentParser, flag: str, metavar: str, choices: Collection[str]
+) -> None:
+    """Adds an option that picks some of `choices`, with commas between. The default is all."""
+
+    def pick(text: str) -> list[str]:
+        for name in text.split(","):
+            if name not in choices:
+                raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(choices)}")
+        return [name for name in choices if name in text.split(",")]
+
+    about = f"any of {','.join(choices)} (all)"
+    parser.add_argument(
+        flag, type=pick, default=list(choices), metavar=f"{metavar},...", help=about
+    )
+
+
 def make_parser(name: str, about: str | None, rows: Collection[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"scripts/{name}", description=about)
     add = parser.add_argument
     add("--data", type=sample_folder, default=str(DEFAULT_FOLDER), help=f"holds {LAYOUT}")
-    add("--only", nargs="+", choices=rows, default=rows, metavar="ROW", help=", ".join(rows))
+    add_choices(parser, "--only", "ROW", rows)
     add("--limit", type=positive, help="use at most this many inputs per row")
     add("--device", default="cpu", help="Tessera's device (cpu)")
     add("--threads", type=positive, default=len(os.sched_getaffinity(0)), help="(all cores)")

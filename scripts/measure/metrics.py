@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 SMALLEST_FLOAT32 = 2.0**-149
 
@@ -15,6 +15,11 @@ class Detection(NamedTuple):
     x_max: float
     y_max: float
 
+    @classmethod
+    def from_message(cls, found: Any) -> "Detection":
+        box = found.box
+        return cls(found.label_id, found.score, box.x_min, box.y_min, box.x_max, box.y_max)
+
     @property
     def area(self) -> float:
         return (self.x_max - self.x_min) * (self.y_max - self.y_min)
@@ -22,6 +27,12 @@ class Detection(NamedTuple):
 
 def agreement(a: Sequence[object], b: Sequence[object]) -> float:
     return sum(x == y for x, y in zip(a, b, strict=True)) / len(a)
+
+
+def common_start(a: Sequence[object], b: Sequence[object]) -> float:
+    """The share of two equally long sequences that comes before their first difference."""
+    differences = [index for index, (x, y) in enumerate(zip(a, b, strict=True)) if x != y]
+    return min(differences, default=len(a)) / len(a)
 
 
 def kl_divergence(p: Mapping[int, float], q: Mapping[int, float]) -> float:
@@ -52,3 +63,12 @@ def count_matches(wanted: Sequence[Detection], found: Sequence[Detection], min_i
         if overlap >= min_iou and i not in pairs and j not in pairs.values():
             pairs[i] = j
     return len(pairs)
+
+
+def sure_boxes_matched(
+    exact: Sequence[Sequence[Detection]], rounded: Sequence[Sequence[Detection]]
+) -> tuple[int, int]:
+    """Of the boxes in `exact` that score over 0.9: how many match at IoU 0.8, and how many."""
+    sure = [[box for box in boxes if box.score > 0.9] for boxes in exact]
+    matched = sum(count_matches(a, b, 0.8) for a, b in zip(sure, rounded, strict=True))
+    return matched, sum(map(len, sure))

@@ -93,17 +93,11 @@ def image_labels(subject: Subject, samples: Samples) -> Iterator[Result]:
 
 def detection(subject: Subject, samples: Samples) -> Iterator[Result]:
     def detect(client: Client, photo: bytes) -> list[metrics.Detection]:
-        return [
-            metrics.Detection(
-                o.label_id, o.score, o.box.x_min, o.box.y_min, o.box.x_max, o.box.y_max
-            )
-            for o in client.call("Detect", image=photo, threshold=0.5).objects
-        ]
+        objects = client.call("Detect", image=photo, threshold=0.5).objects
+        return [metrics.Detection.from_message(found) for found in objects]
 
     exact, rounded = subject.answers(detect, samples.photos("coco"))
-    sure = [[box for box in boxes if box.score > 0.9] for boxes in exact]
-    total = sum(map(len, sure))
-    matched = sum(metrics.count_matches(a, b, 0.8) for a, b in zip(sure, rounded, strict=True))
+    matched, total = metrics.sure_boxes_matched(exact, rounded)
     share = 100 * matched / total if total else math.nan
     yield Result(
         f"% boxes matched, {matched} of {total}", f"{len(exact)} photos", share, at_least=95

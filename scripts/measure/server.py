@@ -52,7 +52,9 @@ def call_each(
 class Client:
     """Calls a server's only model, with one input per request. Thread-safe."""
 
-    def __init__(self, channel: Any) -> None:
+    def __init__(self, channel: Any, server_pid: int) -> None:
+        self.channel = channel
+        self.server_pid = server_pid
         self.messages, services = compile_proto()
         self.stub = services.InferenceStub(channel)
 
@@ -108,7 +110,7 @@ class Tessera:
             grpc.insecure_channel(f"127.0.0.1:{port}", CHANNEL_OPTIONS) as channel,
         ):
             try:
-                client = Client(channel)
+                client = Client(channel, server.pid)
                 while not client.is_ready():
                     if server.poll() is not None:
                         raise ChildProcessError(f"tessera exited with status {server.returncode}")

@@ -1,9 +1,7 @@
 """transformers on PyTorch in float32, on the CPU and in process, with pre- and post-processing."""
 
 import io
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +9,9 @@ import torch
 import transformers
 from PIL import Image
 
-from measure.workloads import BEAM_SIZE, DETECTION_THRESHOLD, NEW_TOKENS, Run, Task, Workload
+from measure.metrics import Detection
+from measure.peers.job import Job
+from measure.workloads import BEAM_SIZE, LOWEST_SCORE, Prompt, Run, Task
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -45,14 +45,15 @@ def translator(source: str) -> Run:
 def generator(source: str) -> Run:
     tokenizer = transformers.AutoTokenizer.from_pretrained(source, padding_side="left")
     model = load_model(transformers.AutoModelForCausalLM, source)
+    model.generation_config.eos_token_id = None
 
-    def run(prompts: Sequence[str]) -> Any:
-        batch = tokenizer(list(prompts), padding=True, return_tensors="pt")
-        tokens = model.generate(
-            **batch, do_sample=False, min_new_tokens=NEW_TOKENS, max_new_tokens=NEW_TOKENS
-        )
-        tokenizer.batch_decode(tokens[:, -NEW_TOKENS:])
-        return tokens[:, -NEW_TOKENS].tolist()
+    def run(prompts: Sequence[Prompt]) -> Any:
+        batch = tokenizer([prompt.text for prompt in prompts], padding=True, return_tensors="pt")
+        longest = max(prompt.new_tokens for prompt in prompts)
+        rows = model.generate(**batch, do_sample=False, max_new_tokens=longest)[:, -longest:]
+        tokens = [row[: p.new_tokens] for row, p in zip(rows.tolist(), prompts, strict=True)]
+        tokenizer.batch_decode(tokens)
+        return tokens
 
     return run
 
@@ -91,8 +92,14 @@ def detector(source: str) -> Run:
 
     def run(photos: Sequence[bytes]) -> Any:
         output, sizes = model(photos)
-        found = model.processor.post_process_object_detection(output, DETECTION_THRESHOLD, sizes)
-        return [set(objects["labels"].tolist()) for objects in found]
+        found = model.processor.post_process_object_detection(output, LOWEST_SCORE, sizes)
+        columns = (
+            [objects[key].tolist() for key in ("labels", "scores", "boxes")] for objects in found
+        )
+        return [
+            [Detection(label, score, *box) for label, score, box in zip(*c, strict=True)]
+            for c in columns
+        ]
 
     return run
 
@@ -102,42 +109,21 @@ def segmenter(source: str) -> Run:
 
     def run(photos: Sequence[bytes]) -> Any:
         masks = model.processor.post_process_semantic_segmentation(*model(photos))
-        return [mask.flatten().bincount().argmax().item() for mask in masks]
+        return [mask.to(torch.uint8).numpy().tobytes() for mask in masks]
 
     return run
 
 
-# With the batch sizes to try. Photos of different shapes would be padded, so DETR takes one.
-LOADERS: dict[Task, tuple[Callable[[str], Run], list[int]]] = {
-    "translate": (translator, [8, 32]),
-    "generate": (generator, [16]),
-    "classify_text": (text_classifier, [16, 64]),
-    "classify_image": (image_classifier, [1, 8]),
-    "detect": (detector, [1]),
-    "segment": (segmenter, [1, 4]),
+LOADERS: dict[Task, Callable[[str], Run]] = {
+    "translate": translator,
+    "generate": generator,
+    "classify_text": text_classifier,
+    "classify_image": image_classifier,
+    "detect": detector,
+    "segment": segmenter,
 }
 
 
-def in_sorted_batches(run: Run, size: int, inputs: Sequence[Any]) -> list[object]:
-    """Batches inputs of like length, for the least padding."""
-    order = sorted(range(len(inputs)), key=lambda index: len(inputs[index]))
-    answers: dict[int, object] = {}
-    with torch.inference_mode():
-        for start in range(0, len(order), size):
-            batch = order[start : start + size]
-            answers.update(zip(batch, run([inputs[index] for index in batch]), strict=True))
-    return [answers[index] for index in range(len(inputs))]
-
-
-class PyTorchEngine:
-    name = "PyTorch float32"
-
-    def __init__(self, threads: int) -> None:
-        torch.set_num_threads(threads)
-
-    @contextmanager
-    def load(self, workload: Workload) -> Iterator[dict[str, Run]]:
-        loader, batch_sizes = LOADERS[workload.task]
-        run = loader(workload.source)
-        sizes = sorted({min(size, workload.in_flight) for size in batch_sizes})
-        yield {f"batches of {size}": partial(in_sorted_batches, run, size) for size in sizes}
+def load(job: Job) -> list[Run]:
+    torch.set_num_threads(job.layout.threads)
+    return [torch.inference_mode()(LOADERS[job.workload.task](job.workload.source))]

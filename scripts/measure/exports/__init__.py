@@ -1,0 +1,1 @@
+"""Converts checkpoints for the peers. Each exporter fills the folder that it is given."""
