@@ -45,7 +45,7 @@ absl::StatusOr<TextClassifier> BuildBertClassifier(const Config& config,
   const int count = LayerCount(layers, config.Size("num_hidden_layers", 12));
   for (int i = 0; i < count; ++i) x = EncoderBlock(layers / i, kNames, block, x);
 
-  x = Activate(Linear(s.InFloat() / "pooler" / "dense", FirstRow(x)), Activation::kTanh);
+  x = Activate(Linear(s / "pooler" / "dense", FirstRow(x)), Activation::kTanh);
   TESSERA_ASSIGN_OR_RETURN(Graph graph, builder.Finish({Linear(root.InFloat() / "classifier", x)}));
   return TextClassifier{.graph = std::move(graph),
                         .second_input = TextClassifier::SecondInput::kTokenTypes,

@@ -39,7 +39,7 @@ absl::StatusOr<TextClassifier> BuildDistilBertClassifier(const Config& config,
   const int count = LayerCount(layers, config.Size("n_layers", 6));
   for (int i = 0; i < count; ++i) x = EncoderBlock(layers / i, kNames, block, x);
 
-  x = Activate(Linear(root.InFloat() / "pre_classifier", FirstRow(x)), Activation::kRelu);
+  x = Activate(Linear(root / "pre_classifier", FirstRow(x)), Activation::kRelu);
   TESSERA_ASSIGN_OR_RETURN(Graph graph, builder.Finish({Linear(root.InFloat() / "classifier", x)}));
   return TextClassifier{.graph = std::move(graph), .max_tokens = positions.rows()};
 }

@@ -1,7 +1,7 @@
 // The text architectures against transformers, on the tiny checkpoints of tests/reference.
 
 #include <algorithm>
-#include <cmath>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -125,30 +125,44 @@ class TextModelTest : public BackendTest {
     }
   }
 
-  static void ExpectClassifierLogits(const CompileOptions& options, double share) {
-    for (const Config& golden : Cases("classifiers.json")) {
-      if (golden.String("text") != "not bad at all") continue;
+  // `tolerance` gets the reference's logits for one text, and those for all of the model's texts.
+  template <typename Tolerance>
+  static void ExpectClassifierLogits(const CompileOptions& options, Tolerance tolerance) {
+    const std::vector<Config> cases = Cases("classifiers.json");
+    std::map<std::string, std::vector<double>> by_model;
+    for (const Config& golden : cases) {
+      std::ranges::copy(golden.Floats("logits"),
+                        std::back_inserter(by_model[golden.String("model")]));
+    }
+    for (const Config& golden : cases) {
+      // Pairs and padding need the second input, which the task tests supply.
+      if (golden.Has("text_pair") || golden.String("text").ends_with("<pad>")) continue;
       const std::string model = golden.String("model");
       ASSERT_OK_AND_ASSIGN(
           const HostTensor logits,
           ClassifierLogits(Build(model, Weights(model)), backend(), options, golden.Ints("ids")));
       const std::vector<double> expected = golden.Floats("logits");
-      const auto [lowest, highest] = std::ranges::minmax(expected);
-      EXPECT_THAT(logits.floats(), Pointwise(FloatNear(share * (highest - lowest)), expected))
+      EXPECT_THAT(logits.floats(),
+                  Pointwise(FloatNear(tolerance(expected, by_model[model])), expected))
           << model;
     }
+  }
+
+  static double Range(const std::vector<double>& logits) {
+    return std::ranges::max(logits) - std::ranges::min(logits);
   }
 };
 
 TEST_P(TextModelTest, FloatLogitsMatchTransformers) {
   ExpectAllLogits(kFloat, 1e-3);
-  ExpectClassifierLogits(kFloat, 1e-3);
+  ExpectClassifierLogits(kFloat, [](auto& own, auto& /*all*/) { return 1e-3 * Range(own); });
 }
 
 // Rows of 32 values leave little for rounding errors to average over.
 TEST_P(TextModelTest, Int8LogitsAreCloseToTransformers) {
   ExpectAllLogits(kInt8, 0.05);
-  ExpectClassifierLogits(kInt8, 0.05);
+  // Two logits may lie close together by chance, while the rounding noise stays the same.
+  ExpectClassifierLogits(kInt8, [](auto& /*own*/, auto& all) { return 0.05 * Range(all); });
 }
 
 TESSERA_ON_EVERY_BACKEND(TextModelTest);
