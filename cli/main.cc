@@ -238,7 +238,8 @@ class CommandLine {
                [this](const std::string& model) { task_.model = model; }));
     CLI::Option* server = AddConnection("Call this server, rather than load the model in process");
     for (CLI::Option* option :
-         AddSettings({"device", "precision", "threads", "kv-cache-bytes", "cache-dir"})) {
+         AddSettings({"device", "precision", "threads", "kv-cache-bytes", "prefix-cache-bytes",
+                      "max-draft-tokens", "cache-dir"})) {
       option->excludes(server)->group("In process");
     }
 
@@ -311,6 +312,7 @@ class CommandLine {
     Field(generate_, "ignore_eos", "Go on past end tokens");
     Field(generate_, "logprobs", "Give the log probability of each new token");
     Field(generate_, "prompt_logprobs", "Give that of each prompt token after the first");
+    Field(generate_, "cache_salt", "Share cached prompts only with calls that give the same text");
     Field(generate_, "truncate", "Cut an input that is too long, rather than refuse it");
     AddTaskFlags(Reads::kText, ",--prompt");
   }

@@ -73,7 +73,9 @@ absl::StatusOr<LanguageModel> BuildLlama(const Config& config, const Checkpoint&
   const LlamaConfig c = ReadConfig(config, x, /*cached=*/true);
   TESSERA_ASSIGN_OR_RETURN(LanguageGraphs graphs,
                            FinishDecoder(Stack(s, c, x), embedding, {.weight = head}));
-  return LanguageModel{.graphs = std::move(graphs), .max_context = c.rope.max_context};
+  LanguageModel model{.graphs = std::move(graphs), .max_context = c.rope.max_context};
+  if (c.rope.scaling == RopeConfig::Scaling::kDynamic) model.rescales_above = c.rope.trained_length;
+  return model;
 }
 
 absl::StatusOr<TextClassifier> BuildLlamaClassifier(const Config& config,

@@ -35,6 +35,8 @@ struct LanguageModel {
   int max_source_tokens = 0;  // Of the encoder, if there is one.
   int max_context = 0;        // Of the decoder.
   Languages languages = Languages::kNone;
+  // If set, the keys of a longer prompt than this depend on its length, as with dynamic NTK.
+  std::optional<int> rescales_above;
 };
 
 absl::StatusOr<TextClassifier> BuildBertClassifier(const Config& config, const Checkpoint& weights);

@@ -1,3 +1,4 @@
 find_package(hwy REQUIRED)
 
-tessera_library(runtime PUBLIC tessera_passes tessera_backend PRIVATE hwy::hwy)
+tessera_library(runtime PUBLIC tessera_passes tessera_backend absl::flat_hash_map absl::hash
+  PRIVATE hwy::hwy)

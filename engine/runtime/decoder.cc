@@ -7,7 +7,7 @@
 
 #include "engine/passes/vocabulary_head.h"
 #include "engine/runtime/decode_step.h"
-#include "engine/runtime/kv_pool.h"
+#include "engine/runtime/page_table.h"
 
 namespace tessera {
 namespace {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace tessera {
@@ -44,6 +45,9 @@ struct DecodeRequest {
   std::vector<int32_t> source;  // For the encoder, if the model has one.
   std::vector<int32_t> prompt;  // Never empty: an encoder-decoder starts with its start token.
   DecodeOptions options;
+  // Requests share cached pages only if this is equal. It must tell apart whoever may not learn of
+  // the other's prompts, and whatever besides the tokens changes a page's keys.
+  std::string cache_scope;
   // Optional. Sees each new token but an end token, in order, once it is final: at once, or at the
   // end of a beam search. Returning false makes it the last one, with FinishReason::kStop. Runs on
   // the device's thread, so it must be quick.
@@ -59,6 +63,7 @@ struct Decoded {
   // beam search, and otherwise with `logprobs`.
   float score = 0;
   FinishReason finish_reason = FinishReason::kStop;
+  int cached_tokens = 0;  // Those of the prompt that the prefix cache supplied.
 };
 
 }  // namespace tessera

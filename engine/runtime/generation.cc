@@ -60,11 +60,47 @@ size_t Generation::BytesToResume() const {
          search_->branches() * BytesFor(length() - shared, account_, kSelfCache);
 }
 
+// The positions that need not be computed if they are cached: no logits are wanted of them.
+int Generation::ReusableLength() const {
+  const bool scoring = prompt_rows_scored_ < std::ssize(prompt_logprobs_);
+  return scoring ? prompt_rows_scored_ : SharedLength();
+}
+
+// An encoder-decoder's pages depend on its source. Beams share pages that are not yet computed.
+bool Generation::UsesPrefixCache() const {
+  return account_.prefixes != nullptr && account_.prefixes->enabled() && request_.source.empty() &&
+         branches_.size() == 1;
+}
+
+void Generation::Exchange(int positions) {
+  Branch& branch = branches_[0];
+  branch.pages.Exchange(request_.cache_scope, search_->tokens(0).first(positions), branch.computed);
+  branch.computed = std::max(branch.computed, branch.pages.cached());
+}
+
+void Generation::CatchUp() {
+  if (UsesPrefixCache()) Exchange(ReusableLength());
+}
+
+void Generation::Commit() {
+  if (UsesPrefixCache()) Exchange(branches_[0].computed);
+}
+
+std::optional<PrefixCache::Key> Generation::NextPage() const {
+  const PageTable& pages = branches_[0].pages;
+  if (!UsesPrefixCache() || pages.cached() + kPageTokens > ReusableLength()) return std::nullopt;
+  return pages.NextKey(request_.cache_scope, search_->tokens(0));
+}
+
 // Takes every page at once, so that recomputing never stops halfway for want of one. The first
 // branch computes the shared pages for all.
 bool Generation::Resume() {
   branches_.push_back({PageTable(account_, kSelfCache)});
-  if (!cross_.Extend(0, source_length()) || !branches_[0].pages.Extend(0, length())) return false;
+  CatchUp();
+  if (!cross_.Extend(0, source_length()) ||
+      !branches_[0].pages.Extend(branches_[0].computed, length())) {
+    return false;
+  }
   const int shared = SharedLength();
   for (int branch = 1; branch < search_->branches(); ++branch) {
     branches_.push_back({branches_[0].pages.Share(shared), shared});
@@ -105,6 +141,26 @@ int Generation::pending_rows() const {
   return rows;
 }
 
+int Generation::Draft(DraftTerms terms) {
+  if (request_.options.beam_size > 1 || pending_rows() != 1) return 0;
+  const std::span<const int32_t> tokens = search_->tokens(0);
+  const std::span<const int32_t> output = tokens.subspan(prompt_length());
+  // The token after the last guess must still be within the limit.
+  const int room = request_.options.max_new_tokens - static_cast<int>(output.size()) - 1;
+  terms.most_tokens = std::min(terms.most_tokens, room);
+  if (terms.most_tokens <= 0) return 0;
+
+  if (!lookup_) lookup_.emplace(request_.source, request_.prompt);
+  draft_.assign(1, tokens.back());
+  lookup_->Draft(output, terms, draft_);
+  auto& [pages, computed] = branches_[0];
+  if (!pages.Extend(computed, computed + std::ssize(draft_))) {
+    draft_.resize(pages.pages().size() * kPageTokens - computed);
+  }
+  search_->Draft(std::span(draft_).subspan(1));
+  return static_cast<int>(draft_.size()) - 1;
+}
+
 void Generation::Plan(int most_rows, std::vector<Chunk>& chunks, std::vector<Row>& wanted) {
   for (int index = 0; index < std::ssize(branches_); ++index) {
     Branch& branch = branches_[index];
@@ -112,7 +168,11 @@ void Generation::Plan(int most_rows, std::vector<Chunk>& chunks, std::vector<Row
     if (rows == 0) continue;
     most_rows -= rows;
     const int first = std::exchange(branch.computed, branch.computed + rows);
-    const int end = branch.computed;
+    const std::span<const int32_t> tokens =
+        draft_.empty() ? search_->tokens(index).subspan(first, rows) : draft_;
+    const int end = first + static_cast<int>(tokens.size());
+    cached_tokens_ += std::max(std::min(first, prompt_length()) - furthest_planned_, 0);
+    furthest_planned_ = std::max(furthest_planned_, end);
 
     int first_wanted = std::min(length() - 1, end);
     if (prompt_rows_scored_ < std::ssize(prompt_logprobs_)) {
@@ -122,7 +182,7 @@ void Generation::Plan(int most_rows, std::vector<Chunk>& chunks, std::vector<Row
     for (int position = first_wanted; position < end; ++position) {
       wanted.push_back({index, position});
     }
-    chunks.push_back({.tokens = search_->tokens(index).subspan(first, rows),
+    chunks.push_back({.tokens = tokens,
                       .first_position = first,
                       .prompt_length = prompt_length(),
                       .wanted = end - first_wanted});
@@ -132,20 +192,37 @@ void Generation::Plan(int most_rows, std::vector<Chunk>& chunks, std::vector<Row
 }
 
 absl::Status Generation::Score(const Row& row, std::span<const float> logits) {
-  if (row.position + 1 >= prompt_length()) return search_->Score(row.branch, logits);
+  if (row.position + 1 >= prompt_length()) {
+    search_->Score(row.branch, row.position + 1 - length(), logits);
+    return absl::OkStatus();
+  }
   TESSERA_ASSIGN_OR_RETURN(const float largest, LargestLogit(logits));
   prompt_logprobs_[row.position] = LogSoftmax(logits, largest)[request_.prompt[row.position + 1]];
   return absl::OkStatus();
 }
 
 absl::StatusOr<std::optional<Decoded>> Generation::Advance() {
-  TESSERA_ASSIGN_OR_RETURN(const std::vector<int> parents, search_->Advance());
+  TESSERA_ASSIGN_OR_RETURN(const std::span<const int> parents, search_->Advance());
+  reserved_ = false;
+  if (!draft_.empty()) {
+    // The rows of the right guesses stand, and those of the others will be written over.
+    draft_.clear();
+    branches_[0].computed = length() - 1;
+    branches_[0].pages.Truncate(length() - 1);
+    Commit();
+  }
   if (parents.empty()) {
     Decoded result = search_->TakeResult();
     result.prompt_logprobs = std::move(prompt_logprobs_);
+    result.cached_tokens = cached_tokens_;
     return std::optional(std::move(result));
   }
-  // A branch's first child inherits its pages, and the others share them.
+  if (request_.options.beam_size > 1) Fork(parents);
+  return std::optional<Decoded>();
+}
+
+// A branch's first child inherits its pages, and the others share them.
+void Generation::Fork(std::span<const int> parents) {
   const int computed = length() - 1;
   std::vector<Branch> children;
   children.reserve(parents.size());
@@ -156,8 +233,6 @@ absl::StatusOr<std::optional<Decoded>> Generation::Advance() {
                         computed});
   }
   branches_ = std::move(children);
-  reserved_ = false;
-  return std::optional<Decoded>();
 }
 
 }  // namespace tessera

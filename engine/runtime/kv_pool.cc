@@ -1,7 +1,6 @@
 #include "engine/runtime/kv_pool.h"
 
 #include <algorithm>
-#include <iterator>
 #include <limits>
 #include <utility>
 
@@ -35,6 +34,7 @@ std::optional<int32_t> KvPool::Allocate(size_t bytes) {
   if (gap == gaps_.end()) return std::nullopt;
   auto& [end, start] = *gap;
   const int32_t page = std::exchange(start, start + units);
+  touched_bytes_ = std::max(touched_bytes_, start * kPageAlignment);
   if (start == end) gaps_.erase(gap);
   free_bytes_ -= bytes;
   return page;
@@ -61,54 +61,29 @@ bool KvPool::Release(int32_t page, size_t bytes) {
 }
 
 void KvPool::Copy(int32_t to, int32_t from, size_t bytes) {
-  backend_.Copy(data() + to * kPageAlignment, data() + from * kPageAlignment, bytes);
+  backend_.Copy(Address(to), Address(from), bytes);
 }
 
-void KvPool::DiscardIfEmpty() {
-  if (free_bytes_ == size_) buffer_->Discard();
-}
-
-PageTable::PageTable(PageAccount& account, int cache) : account_(&account), cache_(cache) {}
-
-PageTable PageTable::Share(int positions) const {
-  PageTable other(*account_, cache_);
-  other.pages_.assign(pages_.begin(), pages_.begin() + DivideUp(positions, kPageTokens));
-  for (const int32_t page : other.pages_) account_->pool.Retain(page);
-  return other;
-}
-
-bool PageTable::Extend(int from, int to) {
-  if (from % kPageTokens != 0) {
-    if (int32_t& continued = pages_[from / kPageTokens]; account_->pool.IsShared(continued)) {
-      const std::optional<int32_t> copy = Allocate();
-      if (!copy) return false;
-      account_->pool.Copy(*copy, continued, account_->page_bytes[cache_]);
-      Release(std::exchange(continued, *copy));
-    }
+void KvPool::Shrink(std::span<Held* const> pages) {
+  const size_t held_bytes = size_ - free_bytes_;
+  if (touched_bytes_ <= 2 * held_bytes) return;
+  // A buffer can only be discarded whole, so the pages wait in another.
+  const absl::StatusOr<std::unique_ptr<Buffer>> spare =
+      backend_.Allocate(std::max(held_bytes, kPageAlignment));
+  if (!spare.ok()) return;
+  size_t end = 0;
+  for (Held* held : pages) {
+    backend_.Copy((*spare)->data() + end, Address(held->page), held->bytes);
+    held->page = Units(end);
+    end += held->bytes;
   }
-  while (std::ssize(pages_) < DivideUp(to, kPageTokens)) {
-    const std::optional<int32_t> page = Allocate();
-    if (!page) return false;
-    pages_.push_back(*page);
-  }
-  return true;
-}
-
-void PageTable::Clear() {
-  for (const int32_t page : pages_) Release(page);
-  pages_.clear();
-}
-
-std::optional<int32_t> PageTable::Allocate() {
-  const size_t bytes = account_->page_bytes[cache_];
-  const std::optional<int32_t> page = account_->pool.Allocate(bytes);
-  if (page) account_->held_bytes += bytes;
-  return page;
-}
-
-void PageTable::Release(int32_t page) {
-  const size_t bytes = account_->page_bytes[cache_];
-  if (account_->pool.Release(page, bytes)) account_->held_bytes -= bytes;
+  TESSERA_CHECK(end == held_bytes);
+  buffer_->Discard();
+  if (end > 0) backend_.Copy(data(), (*spare)->data(), end);
+  // The spare must outlive the copies. A fault shows again in the next run.
+  backend_.Synchronize().IgnoreError();
+  gaps_ = {{Units(size_), Units(end)}};
+  touched_bytes_ = end;
 }
 
 }  // namespace tessera

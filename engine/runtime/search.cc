@@ -1,6 +1,7 @@
 #include "engine/runtime/search.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <functional>
 #include <iterator>
@@ -38,46 +39,83 @@ float PenalizeLength(const DecodeOptions& options, float sum, int length) {
 class SinglePathSearch final : public Search {
  public:
   explicit SinglePathSearch(const DecodeRequest& request)
-      : request_(request), options_(request.options), tokens_(request.prompt) {}
+      : request_(request),
+        options_(request.options),
+        tokens_(request.prompt),
+        length_(tokens_.size()) {}
 
   int branches() const override { return 1; }
-  std::span<const int32_t> tokens(int /*branch*/) const override { return tokens_; }
-
-  absl::Status Score(int /*branch*/, std::span<const float> logits) override {
-    TESSERA_ASSIGN_OR_RETURN(const float largest, LargestLogit(logits));
-    const std::span<const float> values =
-        ApplyRules({logits}, options_, tokens_, std::ssize(request_.prompt)).values;
-    const float best = values.data() == logits.data() ? largest : Largest(values);
-    if (!std::isfinite(best)) return EveryTokenIsBanned();
-    next_ = ChooseToken(values, best, options_, std::ssize(tokens_));
-    if (options_.logprobs) logprob_ = LogSoftmax(logits, largest)[next_];
-    return absl::OkStatus();
+  std::span<const int32_t> tokens(int /*branch*/) const override {
+    return std::span(tokens_).first(length_);
   }
 
-  absl::StatusOr<std::vector<int>> Advance() override {
-    tokens_.push_back(next_);
-    sum_ += logprob_;
-    const int length = std::ssize(tokens_) - std::ssize(request_.prompt);
-    std::optional<FinishReason> ending = Ending(options_, next_, length);
-    if (!IsEnd(options_, next_)) {
-      result_.tokens.push_back(next_);
-      if (options_.logprobs) result_.logprobs.push_back(logprob_);
-      if (request_.on_token && !request_.on_token(next_, logprob_)) ending = FinishReason::kStop;
+  void Draft(std::span<const int32_t> guesses) override {
+    tokens_.insert(tokens_.end(), guesses.begin(), guesses.end());
+    choices_.resize(1 + guesses.size());
+  }
+
+  void Score(int /*branch*/, int guesses, std::span<const float> logits) override {
+    choices_[guesses] = Choose(std::span(tokens_).first(length_ + guesses), logits);
+  }
+
+  // What follows a wrong guess is never looked at, not even if it is an error.
+  absl::StatusOr<std::span<const int>> Advance() override {
+    static constexpr std::array kOnlyBranch = {0};
+    for (const absl::StatusOr<Choice>& choice : choices_) {
+      if (!choice.ok()) return choice.status();
+      const bool guessed = length_ < tokens_.size() && tokens_[length_] == choice->token;
+      if (!guessed) {
+        tokens_.resize(length_);
+        tokens_.push_back(choice->token);
+      }
+      if (!Take(*choice)) return std::span<const int>();
+      if (!guessed) break;
     }
-    if (!ending) return std::vector{0};
-    result_.finish_reason = *ending;
-    if (options_.logprobs) result_.score = PenalizeLength(options_, sum_, length);
-    return std::vector<int>();
+    choices_.resize(1);
+    return std::span<const int>(kOnlyBranch);
   }
 
   Decoded TakeResult() override { return std::move(result_); }
 
  private:
+  struct Choice {
+    int32_t token;
+    float logprob;
+  };
+
+  absl::StatusOr<Choice> Choose(std::span<const int32_t> before,
+                                std::span<const float> logits) const {
+    TESSERA_ASSIGN_OR_RETURN(const float largest, LargestLogit(logits));
+    const std::span<const float> values =
+        ApplyRules({logits}, options_, before, std::ssize(request_.prompt)).values;
+    const float best = values.data() == logits.data() ? largest : Largest(values);
+    if (!std::isfinite(best)) return EveryTokenIsBanned();
+    const int32_t token = ChooseToken(values, best, options_, std::ssize(before));
+    return Choice{token, options_.logprobs ? LogSoftmax(logits, largest)[token] : 0};
+  }
+
+  // Returns whether the search goes on.
+  bool Take(const Choice& choice) {
+    const auto [token, logprob] = choice;
+    sum_ += logprob;
+    const int generated = static_cast<int>(++length_ - request_.prompt.size());
+    std::optional<FinishReason> ending = Ending(options_, token, generated);
+    if (!IsEnd(options_, token)) {
+      result_.tokens.push_back(token);
+      if (options_.logprobs) result_.logprobs.push_back(logprob);
+      if (request_.on_token && !request_.on_token(token, logprob)) ending = FinishReason::kStop;
+    }
+    if (!ending) return true;
+    result_.finish_reason = *ending;
+    if (options_.logprobs) result_.score = PenalizeLength(options_, sum_, generated);
+    return false;
+  }
+
   const DecodeRequest& request_;
   const DecodeOptions& options_;
-  std::vector<int32_t> tokens_;
-  int32_t next_ = 0;
-  float logprob_ = 0;
+  std::vector<int32_t> tokens_;  // The draft follows the first `length_`.
+  size_t length_;
+  std::vector<absl::StatusOr<Choice>> choices_ = decltype(choices_)(1);  // By guesses before them.
   float sum_ = 0;
   Decoded result_;
 };
@@ -90,10 +128,12 @@ class BeamSearch final : public Search {
   int branches() const override { return std::ssize(beams_); }
   std::span<const int32_t> tokens(int branch) const override { return beams_[branch].tokens; }
 
-  absl::Status Score(int branch, std::span<const float> logits) override {
+  void Score(int branch, int /*guesses*/, std::span<const float> logits) override {
     Beam& beam = beams_[branch];
-    TESSERA_ASSIGN_OR_RETURN(const float largest, LargestLogit(logits));
-    const Scores logprobs = LogSoftmax(logits, largest);
+    const absl::StatusOr<float> largest = LargestLogit(logits);
+    beam.status = largest.status();
+    if (!largest.ok()) return;
+    const Scores logprobs = LogSoftmax(logits, *largest);
     Scores scores = ApplyRules(logprobs, options_, beam.tokens, std::ssize(request_.prompt));
     // Enough for every next beam to come from this one, whichever of them are end tokens.
     const std::vector<int32_t> best =
@@ -105,34 +145,34 @@ class BeamSearch final : public Search {
     for (const int32_t token : best) {
       beam.candidates.push_back({branch, token, logprobs[token], scores[token] + beam.sum});
     }
-    return absl::OkStatus();
   }
 
-  absl::StatusOr<std::vector<int>> Advance() override {
+  absl::StatusOr<std::span<const int>> Advance() override {
     ++length_;
     std::vector<Candidate> ranked;
     for (const Beam& beam : beams_) {
+      TESSERA_RETURN_IF_ERROR(beam.status);
       ranked.insert(ranked.end(), beam.candidates.begin(), beam.candidates.end());
     }
     std::ranges::sort(ranked, {},
                       [](const Candidate& c) { return std::tuple(-c.sum, c.parent, c.token); });
 
     std::vector<Beam> next;
-    std::vector<int> parents;
+    parents_.clear();
     for (int rank = 0; rank < std::ssize(ranked) && std::ssize(next) < options_.beam_size; ++rank) {
       const Candidate& candidate = ranked[rank];
       if (const std::optional<FinishReason> ending = Ending(options_, candidate.token, length_)) {
         if (rank < options_.beam_size) Finish(candidate, *ending);
       } else {
         next.push_back(Extend(candidate));
-        parents.push_back(candidate.parent);
+        parents_.push_back(candidate.parent);
       }
     }
     beams_ = std::move(next);
-    if (!beams_.empty() && !IsSettled()) return parents;
+    if (!beams_.empty() && !IsSettled()) return std::span<const int>(parents_);
     if (finished_.empty()) return EveryTokenIsBanned();
     Report();
-    return std::vector<int>();
+    return std::span<const int>();
   }
 
   Decoded TakeResult() override { return std::move(best_); }
@@ -149,6 +189,7 @@ class BeamSearch final : public Search {
     std::vector<int32_t> tokens;
     std::vector<float> logprobs;  // Of the new tokens.
     float sum = 0;
+    absl::Status status;
     std::vector<Candidate> candidates;
   };
 
@@ -203,7 +244,8 @@ class BeamSearch final : public Search {
 
   const DecodeRequest& request_;
   const DecodeOptions& options_;
-  std::vector<Beam> beams_;      // Best first.
+  std::vector<Beam> beams_;  // Best first.
+  std::vector<int> parents_;
   int length_ = 0;               // Their new tokens.
   std::vector<float> finished_;  // The scores of the best hypotheses that have ended, best first.
   Decoded best_;

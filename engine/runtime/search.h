@@ -22,11 +22,14 @@ class Search {
   // The prompt, then the tokens chosen so far.
   virtual std::span<const int32_t> tokens(int branch) const = 0;
 
-  // Takes the logits of what follows a branch. Different branches may be scored at the same time.
-  virtual absl::Status Score(int branch, std::span<const float> logits) = 0;
-  // Appends a token to each branch that goes on, and returns the branch that each continues. None
-  // means that the search is over.
-  virtual absl::StatusOr<std::vector<int>> Advance() = 0;
+  // Guesses at the tokens that the only branch takes next, for this round. Not for beams.
+  virtual void Draft(std::span<const int32_t> /*guesses*/) { TESSERA_CHECK(false); }
+  // Takes the logits of what follows a branch, and `guesses` of the draft after it. Different rows
+  // may be scored at the same time.
+  virtual void Score(int branch, int guesses, std::span<const float> logits) = 0;
+  // Appends a token to each branch that goes on, and one more for each guess that was right.
+  // Returns the branch that each continues, until the next call. None means the search is over.
+  virtual absl::StatusOr<std::span<const int>> Advance() = 0;
   virtual Decoded TakeResult() = 0;
 };
 

@@ -10,6 +10,8 @@
 namespace tessera {
 namespace {
 
+constexpr size_t kLongestSalt = 1024;
+
 // The checkpoint's settings, changed by the request's.
 absl::StatusOr<GenerationConfig> SettingsFor(GenerationConfig settings,
                                              const GenerateRequest& request) {
@@ -40,6 +42,17 @@ absl::StatusOr<GenerationConfig> SettingsFor(GenerationConfig settings,
   return settings;
 }
 
+// Each part but the last ends with a colon and holds none, so no salt can pass for another scope.
+absl::StatusOr<std::string> CacheScope(const TextWriter& writer, const GenerateRequest& request,
+                                       int prompt_tokens) {
+  if (request.cache_salt.size() > kLongestSalt) {
+    return InvalidArgument("cache_salt has ", request.cache_salt.size(),
+                           " bytes, but the limit is ", kLongestSalt);
+  }
+  const bool rescaled = writer.rescales_above && prompt_tokens > *writer.rescales_above;
+  return Cat(rescaled ? prompt_tokens : 0, ":", request.cache_salt);
+}
+
 // Turns tokens into a response, whole or in parts. A stream and a single reply take the same path,
 // so their texts are the same.
 class Reply {
@@ -65,6 +78,7 @@ class Reply {
     unsent_.prompt_logprobs = std::move(decoded.prompt_logprobs);
     unsent_.finish_reason = stops_.stopped() ? FinishReason::kStop : decoded.finish_reason;
     unsent_.usage.completion_tokens = decoded.tokens.size();
+    unsent_.usage.cached_tokens = decoded.cached_tokens;
     return std::move(unsent_);
   }
 
@@ -106,6 +120,7 @@ absl::StatusOr<Prepared> Prepare(const TextWriter& writer, const GenerateRequest
   }
   decode.options =
       settings.OptionsFor(decode.prompt.size(), writer.max_context, request.max_tokens);
+  TESSERA_ASSIGN_OR_RETURN(decode.cache_scope, CacheScope(writer, request, prepared.prompt_tokens));
   TESSERA_RETURN_IF_ERROR(writer.decoder->Check(decode));
   prepared.reply =
       std::make_shared<Reply>(StreamDecoder(writer.tokenizer, continued), settings, sink);

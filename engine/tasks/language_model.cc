@@ -74,7 +74,8 @@ absl::StatusOr<TextWriter> LoadWriter(const LanguageModel& model, const Config& 
                                       const std::filesystem::path& folder, int max_context) {
   TESSERA_ASSIGN_OR_RETURN(Tokenizer tokenizer, Tokenizer::Load(folder));
   TextWriter writer = {.tokenizer = std::move(tokenizer),
-                       .max_context = LowerLimit(model.max_context, max_context)};
+                       .max_context = LowerLimit(model.max_context, max_context),
+                       .rescales_above = model.rescales_above};
   if (writer.max_context < 2) {
     return InvalidArgument("max_context is ", writer.max_context, "; it must be at least 2");
   }

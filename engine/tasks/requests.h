@@ -60,6 +60,7 @@ struct GenerateRequest {
   bool logprobs = false;
   bool prompt_logprobs = false;
   bool truncate = false;
+  std::string cache_salt;
 };
 
 struct GenerateResponse {

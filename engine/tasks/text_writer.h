@@ -21,6 +21,7 @@ struct TextWriter {
   std::optional<int32_t> start_token;
   int max_input_tokens = 0;
   int max_context = 0;
+  std::optional<int> rescales_above;  // As in LanguageModel.
 };
 
 }  // namespace tessera

@@ -53,7 +53,8 @@ absl::Status SetPrecision(std::string_view value, ServerConfig& config) {
   return MustBe("int8 or float32", value);
 }
 
-absl::Status SetKvCacheBytes(std::string_view value, ServerConfig& config) {
+template <auto kMember>
+absl::Status SetBytes(std::string_view value, ServerConfig& config) {
   absl::string_view digits = AbslView(value);
   int shift = 0;
   for (const auto& [unit, bits] : {std::pair{"KiB", 10}, {"MiB", 20}, {"GiB", 30}}) {
@@ -63,7 +64,7 @@ absl::Status SetKvCacheBytes(std::string_view value, ServerConfig& config) {
   if (!absl::SimpleAtoi(digits, &count) || count > std::numeric_limits<size_t>::max() >> shift) {
     return MustBe("a whole number of bytes, KiB, MiB or GiB", value);
   }
-  config.kv_cache_bytes = count << shift;
+  config.*kMember = count << shift;
   return absl::OkStatus();
 }
 
@@ -95,7 +96,12 @@ constexpr Setting kSettings[] = {
      SetInt<&ServerConfig::threads, 0, 1024>},
     {"kv-cache-bytes", "N",
      "Size of each device's KV pool, such as 512MiB; by default, half of what the weights leave",
-     SetKvCacheBytes},
+     SetBytes<&ServerConfig::kv_cache_bytes>},
+    {"prefix-cache-bytes", "N",
+     "How much of the pool may keep past prompts (a sixteenth, at least 256MiB); 0 turns it off",
+     SetBytes<&ServerConfig::prefix_cache_bytes>},
+    {"max-draft-tokens", "N", "Tokens that may be guessed ahead in a step (8); 0 turns it off",
+     SetInt<&ServerConfig::max_draft_tokens, 0, 64>},
     {"cache-dir", "DIR", "Where downloads go; by default, the Hugging Face cache", SetCacheDir},
     {"max-queue", "N", "Calls that may wait for each model (1024)",
      SetInt<&ServerConfig::max_queue, 1, 1'000'000>},

@@ -38,6 +38,8 @@ struct ServerConfig {
   Precision precision = Precision::kInt8;
   int threads = 0;
   size_t kv_cache_bytes = 0;
+  std::optional<size_t> prefix_cache_bytes;
+  int max_draft_tokens = 8;
   int max_queue = 1024;
   HubOptions hub = HubOptions::FromEnvironment();
   std::filesystem::path weight_cache_dir = DefaultWeightCacheFolder();

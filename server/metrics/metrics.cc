@@ -51,6 +51,10 @@ struct Metrics::Families {
   Family<Counter>& requests = Add(BuildCounter(), "requests_total", "Calls that have ended.");
   Family<Counter>& tokens =
       Add(BuildCounter(), "tokens_total", "Tokens read and written by calls that succeeded.");
+  Family<Counter>& drafted =
+      Add(BuildCounter(), "draft_tokens_total", "Tokens that were guessed ahead and checked.");
+  Family<Counter>& accepted =
+      Add(BuildCounter(), "draft_tokens_accepted_total", "Guessed tokens that were right.");
   Family<Gauge>& waiting =
       Add(BuildGauge(), "requests_waiting", "Admitted calls that the device has not begun.");
   Family<Gauge>& running =
@@ -74,7 +78,9 @@ struct Metrics::Families {
 class Metrics::Observer final : public ModelObserver {
  public:
   Observer(Families& families, const Labels& model)
-      : waiting_(families.waiting.Add(model)),
+      : drafted_(families.drafted.Add(model)),
+        accepted_(families.accepted.Add(model)),
+        waiting_(families.waiting.Add(model)),
         running_(families.running.Add(model)),
         kv_usage_(families.kv_usage.Add(model)),
         queue_duration_(families.queue_duration.Add(model, SecondsBuckets())),
@@ -101,8 +107,14 @@ class Metrics::Observer final : public ModelObserver {
     batch_items_.Observe(items);
     batch_rows_.Observe(rows);
   }
+  void OnDraft(int drafted, int accepted) override {
+    drafted_.Increment(drafted);
+    accepted_.Increment(accepted);
+  }
 
  private:
+  Counter& drafted_;
+  Counter& accepted_;
   Gauge& waiting_;
   Gauge& running_;
   Gauge& kv_usage_;

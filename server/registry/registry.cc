@@ -73,7 +73,9 @@ absl::StatusOr<Registry::Device*> Registry::Open(const std::string& name,
   const int cores = config.threads > 0 ? config.threads : AvailableCores();
   auto scheduler = std::make_unique<Scheduler>(
       *opened.backend, SchedulerOptions{.workers = std::clamp(cores / 2, 2, 16),
-                                        .kv_cache_bytes = config.kv_cache_bytes});
+                                        .kv_cache_bytes = config.kv_cache_bytes,
+                                        .prefix_cache_bytes = config.prefix_cache_bytes,
+                                        .max_draft_tokens = config.max_draft_tokens});
   devices_.push_back(std::make_unique<Device>(
       Device{std::move(opened.backend), description, std::move(scheduler)}));
   return known = devices_.back().get();

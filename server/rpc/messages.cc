@@ -71,7 +71,8 @@ GenerateRequest FromMessage(const v1::GenerateRequest& message) {
       .ignore_eos = message.ignore_eos(),
       .logprobs = message.logprobs(),
       .prompt_logprobs = message.prompt_logprobs(),
-      .truncate = message.truncate()};
+      .truncate = message.truncate(),
+      .cache_salt = message.cache_salt()};
   for (const v1::ChatMessage& turn : message.messages()) {
     request.messages.push_back({.role = turn.role(), .content = turn.content()});
   }

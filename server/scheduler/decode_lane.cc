@@ -5,14 +5,13 @@
 #include <iterator>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
+
 namespace tessera {
 namespace {
 
 // However slow the device, a step that reads a prompt reads this many rows of it.
 constexpr int kFewestPrefillRows = 16;
-// Each new prompt may lengthen a step by this many times what decoding takes, so running sequences
-// keep about a third of their pace beside one long prompt.
-constexpr int kPrefillPerDecode = 2;
 
 double CostOfRows(const Runner& runner, int rows) {
   const std::array inputs = {InputRows{{1, rows}}, InputRows{{1, 1}}};
@@ -32,12 +31,17 @@ DecodeLane::DecodeLane(Decoder& decoder, KvArbiter& arbiter, const SchedulerOpti
       arbiter_(arbiter),
       options_(options),
       observer_(observer),
-      account_{arbiter.pool(), decoder.page_bytes()},
+      account_{arbiter.pool(), decoder.page_bytes(), &arbiter.prefixes()},
       row_cost_(CostOfRows(decoder.body(), 1)),
       head_cost_(CostOfRows(decoder.head(), 1)),
       encoder_pace_(options.step_time),
       decoder_pace_(options.step_time),
       step_(decoder) {}
+
+DecodeLane::~DecodeLane() {
+  sequences_.clear();
+  arbiter_.prefixes().Forget(&account_);
+}
 
 void DecodeLane::Add(std::shared_ptr<DecodeCall> call) {
   std::vector<DecodeRequest>& items = call->items();
@@ -85,14 +89,14 @@ void DecodeLane::ReservePages() {
 DecodeLane::Member& DecodeLane::Join(Sequence& sequence) {
   sequence.claim.pinned = true;
   sequence.origin.call->request().NoteDeviceWork();
-  members_.push_back({&sequence});
+  members_.push_back({.sequence = &sequence, .first_chunk = chunks_.size()});
   return members_.back();
 }
 
-void DecodeLane::PlanEncoding(const std::vector<Sequence*>& ready) {
+void DecodeLane::PlanEncoding() {
   kind_ = Kind::kEncode;
   int rows = 0;
-  for (Sequence* sequence : ready) {
+  for (Sequence* sequence : to_encode_) {
     const int length = std::ssize(sequence->generation.request().source);
     const double cost = step_cost_ + CostOfRows(*decoder_.encoder(), length);
     rows += length;
@@ -101,78 +105,109 @@ void DecodeLane::PlanEncoding(const std::vector<Sequence*>& ready) {
       break;
     }
     step_cost_ = cost;
-    Join(*sequence).chunks.push_back(sequence->generation.PlanSource());
+    Join(*sequence).chunks = 1;
+    chunks_.push_back(sequence->generation.PlanSource());
   }
 }
 
-int DecodeLane::PrefillRows(int decode_rows, int prompts) const {
+void DecodeLane::PlanRows(Sequence& sequence, int rows, int drafts) {
+  Member& member = Join(sequence);
+  rows_.clear();
+  sequence.generation.Plan(rows, chunks_, rows_);
+  member.chunks = chunks_.size() - member.first_chunk;
+  member.drafts = drafts;
+  for (const Generation::Row& row : rows_) wanted_.emplace_back(&sequence, row);
+  step_cost_ += (rows + drafts) * row_cost_ + std::ssize(rows_) * head_cost_;
+}
+
+int DecodeLane::PrefillRows() const {
   double cost = decoder_pace_.step_cost();
-  if (decode_rows > 0) {
-    const double decoding =
-        std::max(decoder_pace_.CostIn(decode_time_), decode_rows * (row_cost_ + head_cost_));
+  if (decode_rows_ > 0) {
+    const double decoding = std::max(decoder_pace_.CostIn(allowance_.decode_time()), step_cost_);
     // Where decoding alone fills a step, the prompts still get as much as it does.
-    cost = std::min(std::max(cost, decoding), decoding * kPrefillPerDecode * prompts);
+    cost = std::min(std::max(cost, decoding), decoding * PrefillAllowance::kPerPrompt * prompts_);
   }
-  const double room = std::max(options_.max_batch_tokens - decode_rows, 1);
+  const double room = std::max(options_.max_batch_tokens - decode_rows_ - drafts_, 1);
   return static_cast<int>(std::min(room, std::max<double>(cost / row_cost_, kFewestPrefillRows)));
 }
 
-void DecodeLane::PlanDecoding(const std::vector<Sequence*>& ready) {
+void DecodeLane::PlanPrompts(std::span<Sequence* const> prompts) {
   struct Share {
     Sequence* sequence;
     int pending;
     size_t arrival;
     int rows = 0;
   };
-  const auto plan = [&](Sequence& sequence, int rows) {
-    Member& member = Join(sequence);
-    sequence.generation.Plan(rows, member.chunks, member.wanted);
-    step_cost_ += rows * row_cost_ + std::ssize(member.wanted) * head_cost_;
-  };
-
-  int decode_rows = 0;
-  std::vector<Share> prompts;
-  for (Sequence* sequence : ready) {
-    const int pending = sequence->generation.pending_rows();
-    if (pending <= sequence->generation.request().options.beam_size) {
-      plan(*sequence, pending);
-      decode_rows += pending;
-    } else {
-      prompts.push_back({sequence, pending, prompts.size()});
-    }
+  // Of prompts that begin alike, the oldest is read, and the others take its pages from the cache.
+  std::vector<Share> shares;
+  absl::flat_hash_set<PrefixCache::Key, PrefixCache::Hash> next_pages;
+  for (Sequence* sequence : prompts) {
+    std::optional<PrefixCache::Key> next = sequence->generation.NextPage();
+    if (next && !next_pages.insert(*std::move(next)).second) continue;
+    shares.push_back({sequence, sequence->generation.pending_rows(), shares.size()});
   }
-  kind_ = prompts.empty() ? Kind::kDecode : Kind::kPrefill;
-  if (prompts.empty()) return;
 
   // Half is the oldest prompt's, so that it cannot starve. The rest goes to the shortest first.
-  int left = PrefillRows(decode_rows, std::ssize(prompts));
+  int left = PrefillRows();
   const auto grant = [&](Share& share, int most) {
     const int rows = std::min(most, share.pending - share.rows);
     share.rows += rows;
     left -= rows;
   };
-  grant(prompts[0], DivideUp(left, 2));
-  std::ranges::sort(prompts, {}, [](const Share& s) { return std::pair(s.pending, s.arrival); });
-  for (Share& share : prompts) {
+  grant(shares[0], DivideUp(left, 2));
+  std::ranges::sort(shares, {}, [](const Share& s) { return std::pair(s.pending, s.arrival); });
+  for (Share& share : shares) {
     grant(share, left);
-    if (share.rows > 0) plan(*share.sequence, share.rows);
+    if (share.rows > 0) PlanRows(*share.sequence, share.rows, 0);
   }
+}
+
+void DecodeLane::PlanDecoding() {
+  std::vector<Sequence*> prompts;
+  decode_rows_ = 0;
+  std::erase_if(to_decode_, [&](Sequence* sequence) {
+    Generation& generation = sequence->generation;
+    const int beams = generation.request().options.beam_size;
+    if (generation.pending_rows() > beams) generation.CatchUp();
+    if (generation.pending_rows() > beams) {
+      prompts.push_back(sequence);
+      return true;
+    }
+    decode_rows_ += generation.pending_rows();
+    return false;
+  });
+  prompts_ = std::ssize(prompts);
+  kind_ = prompts_ > 0 && allowance_.AllowsPrefill(decode_rows_) ? Kind::kPrefill : Kind::kDecode;
+
+  const int most_drafts = draft_price_.NeedsPlainStep() ? 0 : options_.max_draft_tokens;
+  const double price = draft_price_.For(decode_rows_);
+  drafts_ = 0;
+  for (Sequence* sequence : to_decode_) {
+    const int room = options_.max_batch_tokens - decode_rows_ - drafts_;
+    const int drafts = sequence->generation.Draft(
+        {std::min(most_drafts, room), price, decoder_.vocabulary_size()});
+    drafts_ += drafts;
+    PlanRows(*sequence, sequence->generation.pending_rows(), drafts);
+  }
+  if (kind_ == Kind::kPrefill) PlanPrompts(prompts);
 }
 
 void DecodeLane::PlanStep() {
   ReservePages();
-  std::vector<Sequence*> to_encode;
-  std::vector<Sequence*> to_decode;
+  to_encode_.clear();
+  to_decode_.clear();
   for (Sequence& sequence : sequences_) {
     if (!sequence.generation.reserved()) continue;
-    (sequence.generation.needs_encoder() ? to_encode : to_decode).push_back(&sequence);
+    (sequence.generation.needs_encoder() ? to_encode_ : to_decode_).push_back(&sequence);
   }
+  chunks_.clear();
+  wanted_.clear();
   step_cost_ = 0;
   step_time_ = absl::ZeroDuration();
-  if (!to_encode.empty() && (to_decode.empty() || kind_ != Kind::kEncode)) {
-    PlanEncoding(to_encode);
+  if (!to_encode_.empty() && (to_decode_.empty() || kind_ != Kind::kEncode)) {
+    PlanEncoding();
   } else {
-    PlanDecoding(to_decode);
+    PlanDecoding();
   }
 }
 
@@ -183,29 +218,31 @@ absl::Status DecodeLane::Start(std::span<const Chunk> chunks) {
 }
 
 absl::Status DecodeLane::StartMembers() {
-  std::vector<Chunk> chunks;
-  wanted_.clear();
-  for (const Member& member : members_) {
-    if (member.sequence->origin.call->ended()) continue;
-    chunks.insert(chunks.end(), member.chunks.begin(), member.chunks.end());
-    for (const Generation::Row& row : member.wanted) wanted_.emplace_back(member.sequence, row);
-  }
-  if (chunks.empty()) return absl::AbortedError("every request of the batch has failed");
-  TESSERA_RETURN_IF_ERROR(Start(chunks));
+  if (chunks_.empty()) return absl::AbortedError("every request of the batch has failed");
+  TESSERA_RETURN_IF_ERROR(Start(chunks_));
   int rows = 0;
-  for (const Chunk& chunk : chunks) rows += std::ssize(chunk.tokens);
-  observer_.OnBatch(std::ssize(chunks), rows);
+  for (const Chunk& chunk : chunks_) rows += std::ssize(chunk.tokens);
+  observer_.OnBatch(std::ssize(chunks_), rows);
   return absl::OkStatus();
 }
 
 bool DecodeLane::StartStep() {
   if (StartMembers().ok()) return true;
   // The others go on without those that cannot start even alone.
+  const std::vector<Chunk> planned = std::exchange(chunks_, {});
+  const auto chunks_of = [&](const Member& member) {
+    return std::span(planned).subspan(member.first_chunk, member.chunks);
+  };
   for (const Member& member : members_) {
-    if (const absl::Status alone = Start(member.chunks); !alone.ok()) {
+    if (const absl::Status alone = Start(chunks_of(member)); !alone.ok()) {
       member.sequence->origin.Fail(alone);
     }
   }
+  for (const Member& member : members_) {
+    if (member.sequence->origin.call->ended()) continue;
+    std::ranges::copy(chunks_of(member), std::back_inserter(chunks_));
+  }
+  std::erase_if(wanted_, [](const auto& row) { return row.first->origin.call->ended(); });
   const absl::Status status = StartMembers();
   if (status.ok()) return true;
   for (const Member& member : members_) member.sequence->origin.call->Fail(status);
@@ -213,30 +250,47 @@ bool DecodeLane::StartStep() {
 }
 
 void DecodeLane::ScoreRows(int first, const TensorView& logits) {
-  std::vector<absl::Status> statuses(logits.rows());
+  statuses_.resize(logits.rows());
   decoder_.body().backend().ParallelFor(logits.rows(), [&](int i) {
     const auto& [sequence, row] = wanted_[first + i];
-    statuses[i] = sequence->generation.Score(row, std::span(logits.row<float>(i), logits.channels));
+    statuses_[i] =
+        sequence->generation.Score(row, std::span(logits.row<float>(i), logits.channels));
   });
   for (int i = 0; i < logits.rows(); ++i) {
-    if (!statuses[i].ok()) wanted_[first + i].first->origin.Fail(statuses[i]);
+    if (!statuses_[i].ok()) wanted_[first + i].first->origin.Fail(statuses_[i]);
   }
 }
 
-void DecodeLane::Advance(Sequence& sequence, absl::Time now) {
+void DecodeLane::RecordTime() {
+  (kind_ == Kind::kEncode ? encoder_pace_ : decoder_pace_).Record(step_cost_, step_time_);
+  if (kind_ == Kind::kEncode) return;
+  allowance_.Record(decode_rows_, prompts_, kind_ == Kind::kPrefill, step_time_);
+  if (kind_ == Kind::kDecode) draft_price_.Record(decode_rows_, drafts_, step_time_);
+}
+
+void DecodeLane::Advance(const Member& member, absl::Time now) {
+  Sequence& sequence = *member.sequence;
+  Generation& generation = sequence.generation;
   DecodeCall& call = *sequence.origin.call;
-  if (call.ended() || sequence.generation.pending_rows() > 0) return;
+  if (call.ended()) return;
+  generation.Commit();
+  if (generation.pending_rows() > 0) return;
+
+  const int length = generation.length();
+  absl::StatusOr<std::optional<Decoded>> result = generation.Advance();
+  if (!result.ok()) {
+    sequence.origin.Fail(result.status());
+    return;
+  }
   call.request().NoteToken(now);
   if (sequence.last_token) observer_.OnNextToken(now - *sequence.last_token);
   sequence.last_token = now;
-
-  absl::StatusOr<std::optional<Decoded>> result = sequence.generation.Advance();
-  if (!result.ok()) {
-    sequence.origin.Fail(result.status());
-  } else if (result->has_value()) {
-    const DecodeRequest& request = sequence.generation.request();
-    observer_.OnTokens(std::ssize(request.source.empty() ? request.prompt : request.source),
-                       std::ssize((*result)->tokens));
+  if (member.drafts > 0) {
+    const int accepted = generation.length() - length - 1;
+    observer_.OnDraft(member.drafts, accepted);
+    for (int i = 0; i < accepted; ++i) observer_.OnNextToken(absl::ZeroDuration());
+  }
+  if (result->has_value()) {
     call.Finish(sequence.origin.index, **std::move(result));
     sequence.finished = true;
   }
@@ -273,12 +327,11 @@ bool DecodeLane::Work(absl::Time until) {
     for (const Member& member : members_) member.sequence->origin.call->Fail(complete.status());
   } else if (!*complete) {
     return true;
-  } else if (kind_ == Kind::kEncode) {
-    encoder_pace_.Record(step_cost_, step_time_);
   } else {
-    decoder_pace_.Record(step_cost_, step_time_);
-    if (kind_ == Kind::kDecode) decode_time_ = step_time_;
-    for (const Member& member : members_) Advance(*member.sequence, now);
+    RecordTime();
+    if (kind_ != Kind::kEncode) {
+      for (const Member& member : members_) Advance(member, now);
+    }
   }
   EndStep();
   return true;
@@ -291,7 +344,7 @@ void DecodeLane::Report() {
 
 void DecodeLane::Trim() {
   for (const auto& [name, runner] : decoder_.runners()) runner->Trim();
-  account_.pool.DiscardIfEmpty();
+  arbiter_.prefixes().Trim();
 }
 
 }  // namespace tessera

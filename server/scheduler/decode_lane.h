@@ -11,6 +11,7 @@
 #include "server/scheduler/call.h"
 #include "server/scheduler/kv_arbiter.h"
 #include "server/scheduler/lane.h"
+#include "server/scheduler/step_timing.h"
 
 namespace tessera {
 
@@ -20,6 +21,7 @@ class DecodeLane final : public Lane {
  public:
   DecodeLane(Decoder& decoder, KvArbiter& arbiter, const SchedulerOptions& options,
              ModelObserver& observer);
+  ~DecodeLane() override;
 
   // Fails the call at once if an item can never fit the pool.
   void Add(std::shared_ptr<DecodeCall> call);
@@ -43,21 +45,25 @@ class DecodeLane final : public Lane {
   // A sequence's part in the current step.
   struct Member {
     Sequence* sequence;
-    std::vector<Chunk> chunks;
-    std::vector<Generation::Row> wanted;
+    size_t first_chunk = 0;
+    size_t chunks = 0;
+    int drafts = 0;
   };
 
   void ReservePages();
   Member& Join(Sequence& sequence);
-  void PlanEncoding(const std::vector<Sequence*>& ready);
-  void PlanDecoding(const std::vector<Sequence*>& ready);
-  int PrefillRows(int decode_rows, int prompts) const;
+  void PlanEncoding();
+  void PlanRows(Sequence& sequence, int rows, int drafts);
+  void PlanDecoding();
+  void PlanPrompts(std::span<Sequence* const> prompts);
+  int PrefillRows() const;
   void PlanStep();
   absl::Status Start(std::span<const Chunk> chunks);
   absl::Status StartMembers();
   bool StartStep();
   void ScoreRows(int first, const TensorView& logits);
-  void Advance(Sequence& sequence, absl::Time now);
+  void RecordTime();
+  void Advance(const Member& member, absl::Time now);
   void EndStep();
   void DropEnded();
 
@@ -74,16 +80,27 @@ class DecodeLane final : public Lane {
   const double head_cost_;
   Pace encoder_pace_;
   Pace decoder_pace_;
-  absl::Duration decode_time_;  // Of the last step that read no prompt.
+  DraftPrice draft_price_;
+  PrefillAllowance allowance_;
 
   // The current step, if there are members; otherwise the last.
   enum class Kind : uint8_t { kEncode, kPrefill, kDecode };
   Kind kind_ = Kind::kDecode;
   DecodeStep step_;
   std::vector<Member> members_;
+  std::vector<Chunk> chunks_;
   std::vector<std::pair<Sequence*, Generation::Row>> wanted_;
+  int decode_rows_ = 0;  // Without drafts.
+  int drafts_ = 0;
+  int prompts_ = 0;  // That were ready, whether or not they take part.
   double step_cost_ = 0;
   absl::Duration step_time_;
+
+  // Kept for their capacity.
+  std::vector<Sequence*> to_encode_;
+  std::vector<Sequence*> to_decode_;
+  std::vector<Generation::Row> rows_;
+  std::vector<absl::Status> statuses_;
 };
 
 }  // namespace tessera

@@ -35,7 +35,7 @@ void Dispatcher::Add(const QueueOptions& model, Decoder& decoder,
 void Dispatcher::Forget(const QueueOptions* model) {
   std::erase_if(slots_, [&](const Slot& slot) { return model == nullptr || slot.model == model; });
   if (model == nullptr) arbiter_ = nullptr;
-  if (arbiter_ != nullptr) arbiter_->pool().DiscardIfEmpty();
+  if (arbiter_ != nullptr) arbiter_->prefixes().Trim();
 }
 
 absl::StatusOr<KvArbiter*> Dispatcher::Arbiter() {
@@ -43,7 +43,9 @@ absl::StatusOr<KvArbiter*> Dispatcher::Arbiter() {
     const size_t bytes =
         options_.kv_cache_bytes > 0 ? options_.kv_cache_bytes : backend_.AvailableBytes() / 2;
     TESSERA_ASSIGN_OR_RETURN(std::unique_ptr<KvPool> pool, KvPool::Create(backend_, bytes));
-    arbiter_ = std::make_unique<KvArbiter>(std::move(pool));
+    const size_t prefix_bytes =
+        options_.prefix_cache_bytes.value_or(std::max(bytes / 16, size_t{256} << 20));
+    arbiter_ = std::make_unique<KvArbiter>(std::move(pool), prefix_bytes);
   }
   return arbiter_.get();
 }

@@ -22,7 +22,13 @@ bool KvArbiter::Admit(Claim& claim) {
   // Each holder is left a page to grow into, or the newcomer would soon be turned out again.
   size_t needed = claim.generation_.BytesToResume();
   for (const Claim* holder : holders_) needed += holder->generation_.page_bytes();
-  if (needed > pool_->free_bytes() || !claim.generation_.Reserve()) return false;
+  if (needed > pool_->free_bytes() + prefixes_.idle_bytes()) return false;
+  if (!claim.generation_.Reserve()) {
+    if (!holders_.empty()) return false;
+    // Cached pages lie scattered among gaps too small to use, so it starts from an empty pool.
+    prefixes_.Forget(nullptr);
+    if (!claim.generation_.Reserve()) return false;
+  }
   waiting_.pop_front();
   holders_.push_back(&claim);
   return true;

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "engine/runtime/generation.h"
-#include "engine/runtime/kv_pool.h"
+#include "engine/runtime/prefix_cache.h"
 
 namespace tessera {
 
@@ -37,9 +37,11 @@ class KvArbiter {
     bool stalled_ = false;  // Holds pages, and waits for more.
   };
 
-  explicit KvArbiter(std::unique_ptr<KvPool> pool) : pool_(std::move(pool)) {}
+  KvArbiter(std::unique_ptr<KvPool> pool, size_t prefix_cache_bytes)
+      : pool_(std::move(pool)), prefixes_(*pool_, prefix_cache_bytes) {}
 
   KvPool& pool() const { return *pool_; }
+  PrefixCache& prefixes() { return prefixes_; }
 
  private:
   bool Reserve(Claim& claim);
@@ -47,6 +49,7 @@ class KvArbiter {
   void SetStalled(Claim& claim, bool stalled);
 
   std::unique_ptr<KvPool> pool_;
+  PrefixCache prefixes_;
   std::vector<Claim*> holders_;  // Both oldest first.
   std::deque<Claim*> waiting_;
   int stalled_ = 0;

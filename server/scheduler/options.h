@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "absl/time/time.h"
@@ -31,8 +32,8 @@ class ModelObserver {
   virtual void OnNextToken(absl::Duration /*since_previous*/) {}
   // Once per run of a graph. The rows are those of its first input: tokens, patches or pixels.
   virtual void OnBatch(int /*items*/, int /*rows*/) {}
-  // Once per sequence that a decoder finishes. The prompt is the source, if there is an encoder.
-  virtual void OnTokens(int /*prompt*/, int /*completion*/) {}
+  // Once per sequence and step in which tokens were guessed.
+  virtual void OnDraft(int /*drafted*/, int /*accepted*/) {}
 };
 
 struct QueueOptions {
@@ -51,6 +52,11 @@ struct SchedulerOptions {
 
   // 0 takes half of the memory that the device has left when the pool is reserved.
   size_t kv_cache_bytes = 0;
+  // How much of the pool may keep pages that no request holds, for later prompts. 0 turns the
+  // prefix cache off. Unset, it is a sixteenth of the pool, but at least 256 MiB.
+  std::optional<size_t> prefix_cache_bytes;
+  // Guesses that a sequence may add to a step. 0 turns drafting off.
+  int max_draft_tokens = 8;
 
   // Items in one batch, and sequences (beams counted singly) that one model decodes at a time.
   int max_batch_items = 256;

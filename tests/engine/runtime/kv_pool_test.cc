@@ -4,6 +4,7 @@
 #include <random>
 
 #include "engine/backend/cpu/cpu_backend.h"
+#include "engine/runtime/page_table.h"
 #include "tests/support/status_matchers.h"
 
 namespace tessera::testing {

@@ -69,9 +69,9 @@ class SearchTest : public ::testing::Test {
         request.options.beam_size > 1 ? MakeBeamSearch(request) : MakeSinglePathSearch(request);
     for (steps_ = 1;; ++steps_) {
       for (int branch = 0; branch < search->branches(); ++branch) {
-        TESSERA_RETURN_IF_ERROR(search->Score(branch, LogitsAfter(search->tokens(branch))));
+        search->Score(branch, 0, LogitsAfter(search->tokens(branch)));
       }
-      TESSERA_ASSIGN_OR_RETURN(const std::vector<int> parents, search->Advance());
+      TESSERA_ASSIGN_OR_RETURN(const std::span<const int> parents, search->Advance());
       if (parents.empty()) return search->TakeResult();
     }
   }

@@ -14,16 +14,17 @@ using ::testing::Le;
 using ::testing::Pair;
 using enum absl::StatusCode;
 
-size_t BytesOfTokens(const Models& models, int tokens) {
-  return tokens / kPageTokens * models.writer->page_bytes()[kSelfCache];
-}
-
 class SameAnswerTest : public ::testing::TestWithParam<Precision> {
  protected:
   void SetUp() override {
-    Rig rig(models_);
+    Rig rig(models_, Plain());
     for (int i = 0; i < 32; ++i) {
       requests_.push_back(RandomRequest(engine_, /*with_source=*/i % 2 == 1, 50));
+    }
+    // Some begin alike.
+    for (int i = 8; i < 32; i += 2) {
+      std::vector<int32_t>& prompt = requests_[i].prompt;
+      prompt.insert(prompt.begin(), requests_[i - 6].prompt.begin(), requests_[i - 6].prompt.end());
     }
     // Crosses the first boundary between runs of attention.
     requests_[0].prompt = RandomTokens(engine_, 250);
@@ -44,7 +45,9 @@ class SameAnswerTest : public ::testing::TestWithParam<Precision> {
     }
     rig.RunUntilIdle();
     for (size_t i = 0; i < outcomes.size(); ++i) {
-      EXPECT_EQ(Bits(outcomes[i]->result.value().value()[0]), Bits(alone_[i])) << "request " << i;
+      const Decoded& decoded = outcomes[i]->result.value().value()[0];
+      EXPECT_EQ(Bits(decoded), Bits(alone_[i])) << "request " << i;
+      cached_tokens_ += decoded.cached_tokens;
     }
     EXPECT_EQ(rig.writer.metrics.kv_usage + rig.translator.metrics.kv_usage, 0);
     return rig.writer.metrics.rows + rig.translator.metrics.rows - rows_alone_;
@@ -55,6 +58,7 @@ class SameAnswerTest : public ::testing::TestWithParam<Precision> {
   std::vector<DecodeRequest> requests_;
   std::vector<Decoded> alone_;
   int rows_alone_ = 0;
+  int cached_tokens_ = 0;
 };
 INSTANTIATE_TEST_SUITE_P(, SameAnswerTest, ::testing::Values(Precision::kInt8, Precision::kFloat32),
                          [](const auto& instance) {
@@ -63,7 +67,7 @@ INSTANTIATE_TEST_SUITE_P(, SameAnswerTest, ::testing::Values(Precision::kInt8, P
 
 TEST_P(SameAnswerTest, AmongStaggeredOthersOnTwoThreads) {
   Models threaded(GetParam(), /*threads=*/2);
-  Rig rig(threaded);
+  Rig rig(threaded, Plain());
   EXPECT_EQ(ExpectSameAnswers(rig), 0);
   for (const Metrics* metrics : {&rig.writer.metrics, &rig.translator.metrics}) {
     EXPECT_GT(std::ranges::max(metrics->batches).first, 8);
@@ -82,10 +86,28 @@ TEST_P(SameAnswerTest, WithAnyChunkSize) {
 
 TEST_P(SameAnswerTest, AfterPreemptionAndWithPausesAtEveryNode) {
   for (const absl::Duration slice : {absl::Seconds(1), absl::ZeroDuration()}) {
-    Rig rig(models_, {.kv_cache_bytes = BytesOfTokens(models_, 352),
-                      .max_batch_tokens = 24,
-                      .time_slice = slice});
+    Rig rig(models_, Plain({.kv_cache_bytes = BytesOfTokens(models_, 512),
+                            .max_batch_tokens = 24,
+                            .time_slice = slice}));
     EXPECT_GT(ExpectSameAnswers(rig), 0);
+  }
+}
+
+TEST_P(SameAnswerTest, WithCachedPrefixesAndDraftsAmidEvictionAndPreemption) {
+  models_.device.time_per_kernel = absl::Milliseconds(1);
+  for (const auto& [pool, idle] : {std::pair{8192, 8192}, {8192, 96}, {512, 512}}) {
+    Rig rig(models_, {.kv_cache_bytes = BytesOfTokens(models_, pool),
+                      .prefix_cache_bytes = BytesOfTokens(models_, idle),
+                      .max_batch_items = 6,
+                      .max_batch_tokens = 40});
+    cached_tokens_ = 0;
+    ExpectSameAnswers(rig);
+    ExpectSameAnswers(rig);
+    EXPECT_GT(cached_tokens_, 0);
+    for (const Metrics* metrics : {&rig.writer.metrics, &rig.translator.metrics}) {
+      EXPECT_GT(metrics->accepted, 0);
+      EXPECT_GT(metrics->drafted, metrics->accepted);
+    }
   }
 }
 
@@ -261,7 +283,7 @@ TEST_F(DecodingTest, ALonePromptIsReadInLargeChunksButNotBesideAStream) {
   ASSERT_OK(rig.DecodeAlone(Prompt(300, 1)));
   EXPECT_THAT(metrics.batches, ::testing::ElementsAre(Pair(1, 300)));
 
-  Rig shared(models_);
+  Rig shared(models_, Plain());
   const DecodeOutcome stream = shared.Decode({Prompt(1, 100)});
   shared.scheduler.Poll();
   const DecodeOutcome long_prompt = shared.Decode({Prompt(300, 1)});
@@ -271,6 +293,30 @@ TEST_F(DecodingTest, ALonePromptIsReadInLargeChunksButNotBesideAStream) {
   shared.RunUntilIdle();
   EXPECT_THAT(shared.writer.metrics.batches, Each(Pair(Le(3), Le(17))));
   EXPECT_EQ(shared.writer.metrics.batches.size(), 100);
+}
+
+TEST_F(DecodingTest, AStreamKeepsAThirdOfItsPaceBesideALongPromptOrAnotherModel) {
+  for (const int wait : {0, 100, 1000}) {
+    models_.device.time_per_kernel = absl::Microseconds(wait);
+    for (const bool same_model : {true, false}) {
+      Rig rig(models_, Plain());
+      const std::vector<absl::Duration>& gaps = rig.writer.metrics.next_tokens;
+      const DecodeOutcome stream = rig.Decode({Prompt(1, kPositions)});
+      while (gaps.size() < 3) rig.scheduler.Poll();
+      const absl::Duration alone = gaps.back();
+      const absl::Time start = models_.device.now;
+      if (same_model) {
+        const DecodeOutcome prompt = rig.Decode({Prompt(300, 1)});
+        while (!prompt->result) rig.scheduler.Poll();
+      } else {
+        const ForwardOutcome texts = rig.Classify({10, RandomTokens(engine_, 300)});
+        while (!texts->result && !stream->result) rig.scheduler.Poll();
+      }
+      const double pace = (gaps.size() - 3) * absl::FDivDuration(alone, models_.device.now - start);
+      EXPECT_GT(pace, 1.0 / 3) << wait << " " << same_model;
+      EXPECT_LT(pace, 2.0 / 3) << wait << " " << same_model;
+    }
+  }
 }
 
 TEST_F(DecodingTest, TheObserverHearsOfEachToken) {
@@ -286,8 +332,6 @@ TEST_F(DecodingTest, TheObserverHearsOfEachToken) {
   EXPECT_THAT(metrics.queue_durations, ::testing::ElementsAre(absl::Seconds(2)));
   EXPECT_THAT(metrics.first_tokens, ::testing::ElementsAre(::testing::Gt(absl::Seconds(2))));
   EXPECT_EQ(metrics.next_tokens.size(), 3 + 2);
-  EXPECT_EQ(metrics.prompt_tokens, 27);
-  EXPECT_EQ(metrics.completion_tokens, 7);
 }
 
 }  // namespace

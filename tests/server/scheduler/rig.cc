@@ -39,7 +39,7 @@ class TimedKernel final : public Kernel {
       : device_(device), kernel_(std::move(kernel)) {}
 
   void Run(const KernelArguments& arguments) override {
-    device_.now += device_.time_per_row * arguments.output.rows();
+    device_.now += device_.time_per_kernel + device_.time_per_row * arguments.output.rows();
     kernel_->Run(arguments);
   }
 
@@ -206,6 +206,16 @@ absl::StatusOr<Decoded> Rig::DecodeAlone(const DecodeRequest& request) {
   RunUntilIdle();
   TESSERA_ASSIGN_OR_RETURN(const std::vector<Decoded> results, outcome->result.value());
   return results[0];
+}
+
+SchedulerOptions Plain(SchedulerOptions options) {
+  options.prefix_cache_bytes = 0;
+  options.max_draft_tokens = 0;
+  return options;
+}
+
+size_t BytesOfTokens(const Models& models, int tokens) {
+  return tokens / kPageTokens * models.writer->page_bytes()[kSelfCache];
 }
 
 std::vector<int32_t> RandomTokens(std::mt19937& engine, int count) {

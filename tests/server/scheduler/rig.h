@@ -34,6 +34,7 @@ class FakeDevice final : public Backend {
 
   absl::Time now;
   absl::Duration time_per_row = absl::Microseconds(10);  // In each kernel.
+  absl::Duration time_per_kernel;
   size_t largest_allocation = SIZE_MAX;
   bool fail_next_download = false;
   int buffers = 0;  // Alive.
@@ -56,9 +57,9 @@ struct Metrics final : ModelObserver {
     batches.emplace_back(items, batch_rows);
     rows += batch_rows;
   }
-  void OnTokens(int prompt, int completion) override {
-    prompt_tokens += prompt;
-    completion_tokens += completion;
+  void OnDraft(int guesses, int right) override {
+    drafted += guesses;
+    accepted += right;
   }
 
   int waiting = 0;
@@ -69,8 +70,8 @@ struct Metrics final : ModelObserver {
   std::vector<absl::Duration> next_tokens;
   std::vector<std::pair<int, int>> batches;  // Items, rows.
   int rows = 0;
-  int prompt_tokens = 0;
-  int completion_tokens = 0;
+  int drafted = 0;
+  int accepted = 0;
 };
 
 // Tiny models with random weights. The two decoders have pages of different sizes.
@@ -116,10 +117,15 @@ struct Rig {
   Scheduler scheduler;
 };
 
+// With no prefix cache and no drafting.
+SchedulerOptions Plain(SchedulerOptions options = {});
+// The size of a pool that holds this many of the writer's tokens.
+size_t BytesOfTokens(const Models& models, int tokens);
+
 std::vector<int32_t> RandomTokens(std::mt19937& engine, int count);
 // Greedy, sampled or a beam search, with logprobs.
 DecodeRequest RandomRequest(std::mt19937& engine, bool with_source, int longest);
-// Every field, with floats as their bits.
+// Every field of the answer, with floats as their bits.
 std::vector<int32_t> Bits(const Decoded& decoded);
 
 }  // namespace tessera::testing

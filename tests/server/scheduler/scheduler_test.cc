@@ -237,7 +237,8 @@ TEST_F(SchedulerTest, RemovingAModelAndShuttingDownEndEveryRequest) {
 TEST_F(SchedulerTest, InARandomSimulationEveryRequestEndsOnceAndNoPageLeaks) {
   engine_.seed(GTEST_FLAG_GET(random_seed));
   std::vector<std::pair<DecodeRequest, std::vector<int32_t>>> known;
-  for (Rig rig(models_); known.size() < 24;) {
+  device_.time_per_kernel = absl::Microseconds(20);
+  for (Rig rig(models_, Plain()); known.size() < 24;) {
     const DecodeRequest request = RandomRequest(engine_, known.size() % 2 == 1, 32);
     known.emplace_back(request, Bits(rig.DecodeAlone(request).value()));
   }
@@ -278,14 +279,18 @@ TEST_F(SchedulerTest, InARandomSimulationEveryRequestEndsOnceAndNoPageLeaks) {
   rig.RunUntilIdle();
 
   std::map<absl::StatusCode, int> endings;
+  int cached_tokens = 0;
   for (const auto& [outcome, picks] : decodes) {
     ASSERT_TRUE(outcome->result);
     ++endings[outcome->result->status().code()];
     for (size_t i = 0; outcome->result->ok() && i < picks.size(); ++i) {
       ASSERT_EQ(Bits((**outcome->result)[i]), known[picks[i]].second);
+      cached_tokens += (**outcome->result)[i].cached_tokens;
     }
   }
   for (const ForwardOutcome& outcome : forwards) ASSERT_TRUE(outcome->result);
+  EXPECT_GT(cached_tokens, 0);
+  EXPECT_GT(rig.writer.metrics.drafted + rig.translator.metrics.drafted, 0);
   EXPECT_THAT(endings, ElementsAre(Pair(kOk, ::testing::Gt(200)), ::testing::Key(kCancelled),
                                    ::testing::Key(kDeadlineExceeded),
                                    ::testing::Key(kResourceExhausted), ::testing::Key(kDataLoss)));
