@@ -100,9 +100,9 @@ class Tessera:
         return [str(word) for word in words]
 
     @contextmanager
-    def serve(self, source: str, precision: str) -> Iterator[Client]:
+    def serve(self, source: str, precision: str, *flags: str) -> Iterator[Client]:
         port, metrics_port = free_ports(2)
-        command = self.command("serve", "--model", source, "--precision", precision)
+        command = self.command("serve", "--model", source, "--precision", precision, *flags)
         command += ["--grpc-port", str(port), "--metrics-port", str(metrics_port)]
         with (
             tempfile.TemporaryFile("a+") as log,

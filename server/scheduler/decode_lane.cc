@@ -124,8 +124,10 @@ int DecodeLane::PrefillRows() const {
   double cost = decoder_pace_.step_cost();
   if (decode_rows_ > 0) {
     const double decoding = std::max(decoder_pace_.CostIn(allowance_.decode_time()), step_cost_);
+    const double allowed = decoding * PrefillAllowance::kPerPrompt * prompts_ +
+                           decoder_pace_.CostIn(allowance_.credit());
     // Where decoding alone fills a step, the prompts still get as much as it does.
-    cost = std::min(std::max(cost, decoding), decoding * PrefillAllowance::kPerPrompt * prompts_);
+    cost = std::min(std::max(cost, decoding), allowed);
   }
   const double room = std::max(options_.max_batch_tokens - decode_rows_ - drafts_, 1);
   return static_cast<int>(std::min(room, std::max<double>(cost / row_cost_, kFewestPrefillRows)));

@@ -59,7 +59,6 @@ void PrefillAllowance::Record(int decode_rows, int waiting, bool read_prompts,
   }
   const absl::Duration allowed = decode_time_ * (1 + kPerPrompt * waiting);
   const bool competed = decode_rows > 0 && waiting > 0;
-  // What the last step of a repayment pays too much is kept for the next prompt rows.
   debt_ = competed ? std::max(debt_ + time - allowed, -allowed) : absl::ZeroDuration();
 }
 

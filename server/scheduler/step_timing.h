@@ -41,6 +41,8 @@ class PrefillAllowance {
 
   // Of the last step that read no prompt.
   absl::Duration decode_time() const { return decode_time_; }
+  // What the prompts have left unused, up to one step's worth. Only if prefill is allowed.
+  absl::Duration credit() const { return -debt_; }
   // Whether a step that decodes these rows may also read prompts.
   bool AllowsPrefill(int decode_rows) const;
   // `waiting` prompts were ready for the step, whether or not it read any.

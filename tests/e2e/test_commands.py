@@ -100,7 +100,9 @@ def test_chat_flags_build_the_messages(call, stub, tmp_path):
     turns = [("system", "Be brief."), ("user", "a=b"), ("assistant", "Yes."), ("user", "Why?")]
     messages = [{"role": role, "content": content} for role, content in turns]
     (tmp_path / "chat.json").write_text(json.dumps(messages))
-    expected = stub.Generate(pb.GenerateRequest(messages=messages, max_tokens=8, temperature=0))
+    request = pb.GenerateRequest(messages=messages, max_tokens=8, temperature=0)
+    stub.Generate(request)  # From here on, `cached_tokens` stays the same.
+    expected = stub.Generate(request)
     for flags in (
         ["--messages", "chat.json"],
         ["--system", "Be brief.", "--message", "user=a=b", "--message", "assistant=Yes.", "Why?"],

@@ -40,6 +40,8 @@ def test_an_answer_does_not_depend_on_the_calls_beside_it(server, stub):
             (stub.Detect, pb.DetectRequest(image=image, threshold=0)),
             (stub.Segment, pb.SegmentRequest(image=image)),
         ]
+    for method, request in calls:
+        method(request)  # From here on, `cached_tokens` stays the same.
     alone = [method(request) for method, request in calls]
 
     def shared_batches():
@@ -157,6 +159,8 @@ def test_metrics_all_carry_a_model_that_no_request_chose(server, stub):
     assert {family.name.removeprefix("tessera_"): family.type for family in families} == {
         "requests": "counter",
         "tokens": "counter",
+        "draft_tokens": "counter",
+        "draft_tokens_accepted": "counter",
         "requests_waiting": "gauge",
         "requests_running": "gauge",
         "kv_cache_usage_ratio": "gauge",

@@ -284,7 +284,7 @@ TEST_F(DecodingTest, ALonePromptIsReadInLargeChunksButNotBesideAStream) {
   EXPECT_THAT(metrics.batches, ::testing::ElementsAre(Pair(1, 300)));
 
   Rig shared(models_, Plain());
-  const DecodeOutcome stream = shared.Decode({Prompt(1, 100)});
+  const DecodeOutcome stream = shared.Decode({Prompt(1, 300)});
   shared.scheduler.Poll();
   const DecodeOutcome long_prompt = shared.Decode({Prompt(300, 1)});
   const DecodeOutcome short_prompt = shared.Decode({Prompt(10, 1)});
@@ -292,7 +292,7 @@ TEST_F(DecodingTest, ALonePromptIsReadInLargeChunksButNotBesideAStream) {
   EXPECT_FALSE(long_prompt->result);
   shared.RunUntilIdle();
   EXPECT_THAT(shared.writer.metrics.batches, Each(Pair(Le(3), Le(17))));
-  EXPECT_EQ(shared.writer.metrics.batches.size(), 100);
+  EXPECT_EQ(shared.writer.metrics.batches.size(), 300);
 }
 
 TEST_F(DecodingTest, AStreamKeepsAThirdOfItsPaceBesideALongPromptOrAnotherModel) {

@@ -158,13 +158,25 @@ TEST_F(ReuseTest, AStepThatIsCancelledOrFailsLeavesNoPageToFind) {
   }
 }
 
-TEST_F(ReuseTest, DraftsSaveStepsWhereRowsAreCheapAndAllButStopWhereTheyAreNot) {
+TEST_F(ReuseTest, WhereRowsAreDearDraftingCostsNextToNothing) {
+  const auto time_of = [&](const SchedulerOptions& options, const std::vector<DecodeRequest>& all) {
+    const absl::Time start = models_.device.now;
+    Rig rig(models_, options);
+    rig.Decode(all);
+    rig.RunUntilIdle();
+    return models_.device.now - start;
+  };
+  for (const int count : {1, 8}) {
+    std::vector<DecodeRequest> requests;
+    requests.reserve(count);
+    while (std::ssize(requests) < count) requests.push_back(Prompt(10, 300));
+    EXPECT_LT(time_of({}, requests), time_of(Plain(), requests) * 1.03) << count;
+  }
+}
+
+TEST_F(ReuseTest, WhereRowsAreCheapDraftsSaveSteps) {
   DecodeRequest request = Repetitive(300);
   request.options.temperature = 1;
-  Rig dear(models_);
-  Answer(dear, request);
-  EXPECT_LT(dear.writer.metrics.drafted, 100);
-
   models_.device.time_per_kernel = absl::Milliseconds(1);
   Rig cheap(models_);
   Answer(cheap, request);

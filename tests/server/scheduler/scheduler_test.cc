@@ -69,7 +69,7 @@ TEST_F(SchedulerTest, AFullQueueRefusesItsOwnModelOnlyAndRecovers) {
 }
 
 TEST_F(SchedulerTest, CancelledCallsNeverStartAndTheNextDoesNotWaitForThem) {
-  Rig rig(models_, {.max_batch_items = 1});
+  Rig rig(models_, Plain({.max_batch_items = 1}));
   const DecodeOutcome occupant = rig.Decode({Writing(10)});
   std::vector<DecodeOutcome> queued;
   for (int i = 0; i < 20; ++i) {
@@ -174,7 +174,7 @@ TEST_F(SchedulerTest, ABatchThatDoesNotFitInMemoryIsSplit) {
 }
 
 TEST_F(SchedulerTest, IdleMemoryIsGivenBack) {
-  Rig rig(models_);
+  Rig rig(models_, Plain());
   const ForwardOutcome classified = rig.Classify({{1}});
   ASSERT_OK_AND_ASSIGN(const Decoded before, rig.DecodeAlone(Writing(20)));
   device_.now += absl::Seconds(9);
