@@ -45,7 +45,7 @@ class Peer:
 
 
 ENCODER_PLANS = {
-    "distilbert": both(8),
+    "distilbert": both(16),
     "vit": both(1),
     "resnet": both(1),
     "detr": both(1),

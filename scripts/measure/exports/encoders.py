@@ -61,8 +61,8 @@ def calibration_set(folder: Path, workload: Workload, spare: Sequence[Any]) -> l
 
 
 def load_float(workload: Workload, attention: str) -> Any:
-    options = {} if workload.model == "resnet" else {"attn_implementation": attention}
-    model = AUTO_CLASSES[workload.task].from_pretrained(workload.source, **options)
+    model = AUTO_CLASSES[workload.task].from_pretrained(workload.source)
+    model.config._attn_implementation = attention  # DETR's backbone refuses it as an option.
     is_text = workload.task == "classify_text"
     return (TextModel(model) if is_text else ImageModel(model, workload)).eval()
 
@@ -85,6 +85,29 @@ def for_openvino(folder: Path, workload: Workload, spare: Sequence[Any]) -> None
     kind = None if workload.model == "resnet" else nncf.ModelType.TRANSFORMER
     model = nncf.quantize(model, nncf.Dataset(samples), subset_size=len(samples), model_type=kind)
     openvino.save_model(model, folder / "model.xml", compress_to_fp16=False)
+
+
+class FusedAttention(torch.autograd.Function):
+    """ONNX Runtime's own kernel. Its optimiser does not recognise this transformers' attention."""
+
+    @staticmethod
+    def forward(_: Any, q: Any, k: Any, v: Any, heads: int, scale: float, mask: Any) -> Any:
+        return q.clone()  # Tracing needs only the shape.
+
+    @staticmethod
+    def symbolic(graph: Any, q: Any, k: Any, v: Any, heads: int, scale: float, mask: Any) -> Any:
+        inputs = [q, k, v]
+        if mask is not None:
+            no_bias = graph.op("prim::Constant").setType(torch.OptionalType.ofTensor())
+            inputs += [no_bias, mask]
+        name = "com.microsoft::MultiHeadAttention"
+        return graph.op(name, *inputs, num_heads_i=heads, scale_f=scale).setType(q.type())
+
+
+def fused_attention(_: Any, q: Any, k: Any, v: Any, mask: Any, scaling: float, **__: Any) -> Any:
+    heads = int(q.shape[1])
+    rows = (x.transpose(1, 2).flatten(2) for x in (q, k, v))
+    return FusedAttention.apply(*rows, heads, scaling, mask), None
 
 
 class Reader(quantization.CalibrationDataReader):
@@ -119,9 +142,14 @@ def quantize_convolutions(file: Path, model: str, samples: Sequence[Feeds]) -> N
 def for_onnx_runtime(folder: Path, workload: Workload, spare: Sequence[Any]) -> None:
     samples = calibration_set(folder, workload, spare)
     file = folder / "model.onnx"
+    is_padded = workload.task == "classify_text"
+    transformers.AttentionInterface.register("fused", fused_attention)
+    transformers.AttentionMaskInterface.register(
+        "fused", lambda attention_mask, **_: attention_mask.int() if is_padded else None
+    )
     with torch.no_grad():
         torch.onnx.export(
-            load_float(workload, "eager"),
+            load_float(workload, "fused"),
             tuple(map(torch.from_numpy, samples[0].values())),
             file,
             input_names=list(samples[0]),
@@ -139,7 +167,7 @@ def for_onnx_runtime(folder: Path, workload: Workload, spare: Sequence[Any]) -> 
     quantization.quantize_dynamic(
         file,
         file,
-        op_types_to_quantize=["MatMul", "Attention"],
+        op_types_to_quantize=["MatMul"],
         per_channel=True,
         extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
     )

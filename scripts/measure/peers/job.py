@@ -31,13 +31,15 @@ class Job:
     layout: Layout
 
 
-def length_of(item: Any) -> tuple[int, int]:
-    return (item.new_tokens, len(item.text)) if isinstance(item, Prompt) else (0, len(item))
+def length_of(item: Any, layout: Layout) -> int:
+    if not isinstance(item, Prompt):
+        return len(item)
+    return item.new_tokens if layout.continuous else len(item.text)
 
 
 def sorted_batches(inputs: Sequence[Any], layout: Layout) -> list[list[int]]:
     """Indices of like lengths, for the least padding; longest first, so streams end together."""
-    order = sorted(range(len(inputs)), key=lambda index: length_of(inputs[index]), reverse=True)
+    order = sorted(range(len(inputs)), key=lambda i: length_of(inputs[i], layout), reverse=True)
     if layout.continuous:
         return [order[start :: layout.streams] for start in range(min(layout.streams, len(order)))]
     return [order[start : start + layout.batch] for start in range(0, len(order), layout.batch)]
