@@ -29,6 +29,7 @@ class Batcher:
         settings.n_seq_max = self.slots = layout.batch
         settings.n_ctx = settings.n_batch = SLOT_TOKENS * layout.batch
         settings.n_threads = settings.n_threads_batch = layout.threads
+        settings.kv_unified = True  # Faster for sequences of mixed lengths.
         self.context = llama.llama_init_from_model(model, settings)
         self.batch = llama.llama_batch_init(settings.n_batch, 0, 1)
         self.vocabulary = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(model))

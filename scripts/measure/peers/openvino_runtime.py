@@ -17,6 +17,8 @@ def load(job: Job) -> list[Run]:
         "NUM_STREAMS": str(layout.streams),
         "INFERENCE_NUM_THREADS": layout.streams * layout.threads,
     }
+    if job.workload.task == "classify_text":
+        properties["INFERENCE_PRECISION_HINT"] = "f32"  # Between int8 layers; bfloat16 is slower.
     compiled = core.compile_model(model, "CPU", properties)
 
     def stream() -> Run:
