@@ -12,7 +12,8 @@ inline constexpr int kScanBlock = 512;
 
 // NaN if any value is.
 float Largest(std::span<const float> values);
-// The first index from `from` on whose value is above `threshold`, or else the size.
+// The first index from `from` on whose value is above `threshold`, or else the size. No value
+// may be NaN.
 int FindAbove(std::span<const float> values, int from, float threshold);
 // The sum of exp(value - largest).
 double SumOfExponentials(std::span<const float> values, float largest);
