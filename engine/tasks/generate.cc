@@ -42,7 +42,8 @@ absl::StatusOr<GenerationConfig> SettingsFor(GenerationConfig settings,
   return settings;
 }
 
-// Each part but the last ends with a colon and holds none, so no salt can pass for another scope.
+// The salt comes last, and each part before it ends at its only colon, so that no salt can pass
+// for another scope. A caller's identity belongs among those parts.
 absl::StatusOr<std::string> CacheScope(const TextWriter& writer, const GenerateRequest& request,
                                        int prompt_tokens) {
   if (request.cache_salt.size() > kLongestSalt) {

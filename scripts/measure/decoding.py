@@ -124,4 +124,6 @@ def main(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    main(make_parser("benchmark-decoding", __doc__, ROWS).parse_args())
+    parser = make_parser("benchmark-decoding", __doc__, ROWS)
+    parser.epilog = "Here --limit is the number of rounds (3)."
+    main(parser.parse_args())

@@ -35,9 +35,9 @@ class DraftPrice {
 // planned by an estimate; time taken beyond the allowance is made up in steps that only decode.
 class PrefillAllowance {
  public:
-  // Each prompt may add this many times what decoding takes, so that running sequences keep two
-  // fifths of their pace beside one long prompt.
-  static constexpr double kPerPrompt = 1.5;
+  // Each prompt may add this many times what decoding takes, so that running sequences keep over
+  // a third of their pace beside one long prompt, though it also empties the processor's caches.
+  static constexpr double kPerPrompt = 1.25;
 
   // Of the last step that read no prompt.
   absl::Duration decode_time() const { return decode_time_; }

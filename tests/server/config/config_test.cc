@@ -132,7 +132,9 @@ TEST_F(ConfigTest, MistakesNameTheirKey) {
 }
 
 TEST_F(ConfigTest, SizesTakeUnits) {
-  ASSERT_OK_AND_ASSIGN(const ServerConfig config, Read(R"({"kv_cache_bytes": "3MiB"})"));
+  ASSERT_OK_AND_ASSIGN(const ServerConfig config,
+                       Read(R"({"kv_cache_bytes": "3MiB", "prefix_cache_bytes": 0})"));
+  EXPECT_EQ(config.prefix_cache_bytes, 0);
   EXPECT_EQ(config.kv_cache_bytes, 3 << 20);
 }
 
