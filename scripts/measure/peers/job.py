@@ -66,13 +66,14 @@ def across_streams(streams: Sequence[Run], layout: Layout) -> Run:
 
 
 def time_peer(module: str, job: Job, inputs: Inputs, seconds: float) -> Timing:
-    streams = importlib.import_module(f"measure.peers.{module}").load(job)
-    run = across_streams(streams, job.layout)
+    peer = importlib.import_module(f"measure.peers.{module}")
+    run = across_streams(peer.load(job), job.layout)
     run(inputs.warm_up)
+    if getattr(peer, "COMPILES_EACH_SHAPE", False):  # A long-running one would have done so.
+        run(inputs.timed)
+        lone_latency(run, inputs)
     timing = fastest_pass(str(job.layout), run, inputs, seconds, None)
     if job.layout.streams == 1:
-        # Some peers compile for each new shape, which a long-running one would have done.
-        lone_latency(run, inputs)
         timing.lone_seconds = lone_latency(run, inputs)
     timing.peak_bytes = peak_memory(os.getpid())
     return timing

@@ -6,6 +6,8 @@ from measure.peers.encoders import SQUARE_SIDES, end_to_end
 from measure.peers.job import Job
 from measure.workloads import Run
 
+COMPILES_EACH_SHAPE = True
+
 
 def load(job: Job) -> list[Run]:
     core, layout = openvino.Core(), job.layout
