@@ -14,7 +14,7 @@ find_package(Threads REQUIRED)
 
 set(folders engine/base engine/weights engine/graph engine/passes engine/backend engine/layers
             engine/models engine/text engine/image engine/runtime engine/devices engine/tasks
-            server/scheduler)
+            engine/quantize server/scheduler)
 if(TESSERA_SERVER)
   list(APPEND folders proto server client cli)
 endif()

@@ -6,6 +6,6 @@ file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(tessera ${sources})
 target_compile_definitions(tessera PRIVATE TESSERA_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tessera PRIVATE tessera_cli_io tessera_client tessera_server tessera_registry
-                                      tessera_devices CLI11::CLI11)
+                                      tessera_devices tessera_quantize CLI11::CLI11)
 # Parsing flags takes no time to speak of, and optimising CLI11 takes the compiler half a minute.
 set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)

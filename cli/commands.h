@@ -60,10 +60,13 @@ absl::Status ListModels(const Connection& connection, bool json);
 // With no source, the default models.
 absl::Status Pull(const std::vector<std::string>& sources, const ServerConfig& config);
 absl::Status Inspect(const std::string& source, const ServerConfig& config, bool passes);
+absl::Status Quantize(const std::string& source, const std::string& folder,
+                      const ServerConfig& config);
 absl::Status RunSelfTest(const ServerConfig& config);
 
 struct CompareFlags {
   std::string source;
+  std::string quantized;  // The SOURCE of the int8 side, if it is another.
   std::vector<std::string> inputs;
   int window = 512;
   int max_tokens = 0;  // 0 reads all.

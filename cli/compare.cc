@@ -14,6 +14,7 @@
 #include "engine/runtime/decoder.h"
 #include "engine/runtime/logits.h"
 #include "engine/text/tokenizer.h"
+#include "engine/weights/files.h"
 
 namespace tessera {
 namespace {
@@ -264,7 +265,17 @@ absl::Status Compare(const CompareFlags& flags, const ServerConfig& config) {
     return Unsupported("compare takes language models and classifiers, and ", source.name,
                        " is neither");
   }
-  TESSERA_ASSIGN_OR_RETURN(pair.int8, bench.Load(source.folder, {.precision = Precision::kInt8}));
+  TESSERA_ASSIGN_OR_RETURN(
+      const ResolvedSource rounded,
+      flags.quantized.empty() ? source : ResolveSource(flags.quantized, config.hub));
+  const auto config_of = [](const ResolvedSource& model) {
+    return ReadFile(model.folder / "config.json").value_or("");
+  };
+  if (config_of(rounded) != config_of(source)) {
+    return InvalidArgument(flags.quantized, " was not quantized from ", source.name,
+                           ": their config.json differ");
+  }
+  TESSERA_ASSIGN_OR_RETURN(pair.int8, bench.Load(rounded.folder, {.precision = Precision::kInt8}));
   TESSERA_ASSIGN_OR_RETURN(const Figures figures,
                            pair.float32.served->language_parts()
                                ? Measure(LanguageComparison(pair, flags), flags)

@@ -239,7 +239,7 @@ class CommandLine {
     CLI::Option* server = AddConnection("Call this server, rather than load the model in process");
     for (CLI::Option* option :
          AddSettings({"device", "precision", "threads", "kv-cache-bytes", "prefix-cache-bytes",
-                      "max-draft-tokens", "cache-dir"})) {
+                      "max-draft-tokens", "cache-dir", "weight-cache-bytes"})) {
       option->excludes(server)->group("In process");
     }
 
@@ -366,6 +366,16 @@ class CommandLine {
         ->allow_extra_args();
     AddSettings({"cache-dir"});
 
+    Command("quantize", "Write a self-contained int8 model, a quarter of the size",
+            "  tessera quantize google-t5/t5-small t5-int8\n"
+            "  tessera serve --model t5-int8",
+            [this](const ServerConfig& config) { return Quantize(sources_[0], folder_, config); });
+    Value("SOURCE", "", "The model", add_source)->required();
+    Value("FOLDER", "", "A new or empty folder", [this](const std::string& folder) {
+      folder_ = folder;
+    })->required();
+    AddSettings({"threads", "cache-dir"});
+
     Command(
         "inspect", "Print a model's graphs, memory and time per op",
         "  tessera inspect google-t5/t5-small --precision float32",
@@ -384,6 +394,8 @@ class CommandLine {
     Values("--inputs", "PATH", "A file or folder of texts or images; repeatable",
            [this](const std::string& path) { compare_.inputs.push_back(path); })
         ->required();
+    Value("--quantized", "SOURCE", "Take the int8 side from what `quantize` wrote",
+          [this](const std::string& source) { compare_.quantized = source; });
     Count("--window", "Tokens of running text that are read at a time (512)", compare_.window, 2,
           8192);
     Count("--max-tokens", "Stop after this many predicted tokens", compare_.max_tokens, 1, 1 << 30);
@@ -411,6 +423,7 @@ class CommandLine {
   std::optional<std::string> text_pair_;
   v1::DetectRequest detect_;
   std::vector<std::string> sources_;
+  std::string folder_;
   bool no_passes_ = false;
   CompareFlags compare_;
 };

@@ -55,24 +55,23 @@ std::vector<float> BalancingFactors(const Moments& weights, const HostTensor& sa
   return factors;
 }
 
-Value BalancedLogits(LinearOp head, Value hidden, const HostTensor& sample) {
-  const Moments moments = ColumnMoments(head.weight);
-  const std::vector<float> factors = BalancingFactors(moments, sample);
+Value BalancedLogits(LinearOp head, Value hidden, std::span<const float> balance) {
+  const std::vector<float> mean(balance.begin(), balance.begin() + hidden.channels());
+  const std::vector<float> factors(balance.begin() + hidden.channels(), balance.end());
   std::vector<float> inverses;
   inverses.reserve(factors.size());
   for (const float factor : factors) inverses.push_back(1 / factor);
 
   const int vocabulary = head.weight.rows();
-  head.weight =
-      Matrix(vocabulary, hidden.channels(),
-             [source = head.weight, mean = moments.mean, factors](int row, std::span<float> out) {
-               source.ReadRow(row, out);
-               for (size_t c = 0; c < out.size(); ++c) {
-                 out[c] = (out[c] - mean[c]) * factors[c];
-               }
-             });
-  const Value common = Linear({.weight = {1, hidden.channels(), moments.mean}, .keep_float = true},
-                              hidden, "mean vocabulary row");
+  head.weight = Matrix(vocabulary, hidden.channels(),
+                       [source = head.weight, mean, factors](int row, std::span<float> out) {
+                         source.ReadRow(row, out);
+                         for (size_t c = 0; c < out.size(); ++c) {
+                           out[c] = (out[c] - mean[c]) * factors[c];
+                         }
+                       });
+  const Value common = Linear({.weight = {1, hidden.channels(), mean}, .keep_float = true}, hidden,
+                              "mean vocabulary row");
   return hidden.builder->Add({.name = "vocabulary head",
                               .op = std::move(head),
                               .inputs = {Affine(hidden, inverses).operand, common.operand},
@@ -82,11 +81,18 @@ Value BalancedLogits(LinearOp head, Value hidden, const HostTensor& sample) {
 
 }  // namespace
 
-Graph VocabularyHeadGraph(const LinearOp& head, const HostTensor* sample) {
+std::vector<float> MeasureHeadBalance(const Matrix& weight, const HostTensor& sample) {
+  const Moments moments = ColumnMoments(weight);
+  std::vector<float> balance = moments.mean;
+  std::ranges::copy(BalancingFactors(moments, sample), std::back_inserter(balance));
+  return balance;
+}
+
+Graph VocabularyHeadGraph(const LinearOp& head, std::span<const float> balance) {
   Builder builder;
   const Value hidden = builder.Input(ElementType::kFloat32, head.weight.columns());
-  const Value logits = sample == nullptr ? Linear(head, hidden, "vocabulary head")
-                                         : BalancedLogits(head, hidden, *sample);
+  const Value logits = balance.empty() ? Linear(head, hidden, "vocabulary head")
+                                       : BalancedLogits(head, hidden, balance);
   absl::StatusOr<Graph> graph = builder.Finish({logits});
   TESSERA_CHECK(graph.ok());
   return *std::move(graph);

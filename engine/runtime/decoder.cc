@@ -8,6 +8,7 @@
 #include "engine/passes/vocabulary_head.h"
 #include "engine/runtime/decode_step.h"
 #include "engine/runtime/page_table.h"
+#include "engine/weights/weight_tape.h"
 
 namespace tessera {
 namespace {
@@ -86,11 +87,16 @@ absl::StatusOr<std::unique_ptr<Decoder>> Decoder::Create(LanguageGraphs graphs, 
 
   const bool balanced =
       options.precision == Precision::kInt8 && !graphs.head.keep_float && !sample.tokens.empty();
-  HostTensor hidden;
+  std::vector<float> balance;
   if (balanced) {
-    TESSERA_ASSIGN_OR_RETURN(hidden, decoder->HiddenRows(sample, graphs.head.weight.columns()));
+    const int width = graphs.head.weight.columns();
+    const auto measure = [&]() -> absl::StatusOr<std::vector<float>> {
+      TESSERA_ASSIGN_OR_RETURN(const HostTensor hidden, decoder->HiddenRows(sample, width));
+      return MeasureHeadBalance(graphs.head.weight, hidden);
+    };
+    TESSERA_ASSIGN_OR_RETURN(balance, TapedFloats(backend.weight_tape(), 2 * width, measure));
   }
-  Graph head = VocabularyHeadGraph(graphs.head, balanced ? &hidden : nullptr);
+  Graph head = VocabularyHeadGraph(graphs.head, balance);
   TESSERA_ASSIGN_OR_RETURN(decoder->head_, Runner::Create(std::move(head), backend, options));
   for (const auto& [name, runner] : decoder->runners()) runner->Trim();
   return decoder;

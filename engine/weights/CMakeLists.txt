@@ -6,4 +6,4 @@ tessera_library(weights
   PUBLIC tessera_base nlohmann_json::nlohmann_json
   PRIVATE CURL::libcurl OpenSSL::Crypto)
 # GCC vectorises loops of unknown length only at -O3.
-set_source_files_properties(stored_tensor.cc PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(int8_format.cc stored_tensor.cc PROPERTIES COMPILE_OPTIONS -O3)

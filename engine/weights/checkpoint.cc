@@ -83,11 +83,15 @@ absl::StatusOr<std::vector<std::string>> ListShards(const fs::path& folder,
   return std::vector(shards.begin(), shards.end());
 }
 
-absl::StatusOr<Checkpoint> OpenCheckpoint(const fs::path& folder) {
+absl::StatusOr<std::vector<std::string>> ListWeightFiles(const fs::path& folder) {
   TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFiles(folder));
   const absl::StatusOr<std::string> weight_file = ChooseWeightFile(names);
   if (!weight_file.ok()) return WithContext(weight_file.status(), folder.string());
-  TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> shards, ListShards(folder, *weight_file));
+  return ListShards(folder, *weight_file);
+}
+
+absl::StatusOr<Checkpoint> OpenCheckpoint(const fs::path& folder) {
+  TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> shards, ListWeightFiles(folder));
   Checkpoint checkpoint;
   for (const std::string& shard : shards) {
     absl::StatusOr<Checkpoint> part = ReadShard(folder / shard);

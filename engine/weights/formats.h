@@ -23,12 +23,15 @@ absl::StatusOr<std::vector<std::string>> ListFiles(const std::filesystem::path& 
 absl::StatusOr<std::vector<std::string>> ListShards(const std::filesystem::path& folder,
                                                     const std::string& weight_file);
 
+// The shards of the weight file that `folder` has.
+absl::StatusOr<std::vector<std::string>> ListWeightFiles(const std::filesystem::path& folder);
+
 absl::StatusOr<Checkpoint> ReadSafetensors(const MappedFile& file);
 absl::StatusOr<Checkpoint> ReadPyTorch(const MappedFile& file);
 
-// Bytes per element, or 0 for kOther.
+// Bytes per element, or 0 if unknown.
 constexpr int64_t SizeOf(StoredType type) {
-  if (type == StoredType::kOther) return 0;
+  if (type == StoredType::kOther || type == StoredType::kComputed) return 0;
   if (type == StoredType::kFloat64) return 8;
   return type == StoredType::kFloat32 ? 4 : 2;
 }

@@ -12,21 +12,12 @@
 #include "engine/weights/formats.h"
 #include "engine/weights/hub_cache.h"
 #include "engine/weights/hub_client.h"
+#include "engine/weights/model_files.h"
 
 namespace tessera {
 namespace {
 
 namespace fs = std::filesystem;
-
-// Fetched where the model has them.
-constexpr std::array kSettingsFiles = {
-    "config.json",       "generation_config.json", "preprocessor_config.json",
-    "tokenizer.json",    "tokenizer_config.json",  "special_tokens_map.json",
-    "added_tokens.json", "chat_template.jinja"};
-// The same, but tokenizer.json makes them needless, except for Marian.
-constexpr std::array kVocabularyFiles = {"vocab.txt",   "vocab.json", "merges.txt",
-                                         "source.spm",  "target.spm", "target_vocab.json",
-                                         "spiece.model"};
 
 // The value of the first variable that has one.
 std::string Environment(std::initializer_list<const char*> names, std::string fallback = "") {

@@ -3,6 +3,7 @@
 #include "engine/weights/byte_reader.h"
 #include "engine/weights/config.h"
 #include "engine/weights/formats.h"
+#include "engine/weights/int8_format.h"
 
 namespace tessera {
 namespace {
@@ -28,7 +29,8 @@ absl::StatusOr<StoredTensor> ReadTensor(const Config& entry, const MappedFile& f
   }
   const int64_t bytes = range[1] - range[0];
   const std::optional<int64_t> count = CountElements(tensor.shape);
-  if (!count || (tensor.type != StoredType::kOther && *count * SizeOf(tensor.type) != bytes)) {
+  const int64_t width = tensor.type_name == "I8" ? 1 : SizeOf(tensor.type);
+  if (!count || (width != 0 && *count * width != bytes)) {
     return InvalidArgument("shape [", absl::StrJoin(tensor.shape, ", "), "] of ", tensor.type_name,
                            " does not match its ", bytes, " bytes");
   }
@@ -47,6 +49,8 @@ absl::StatusOr<Checkpoint> ReadSafetensors(const MappedFile& file) {
                            " of its ", file.bytes.size(), " bytes");
   }
   TESSERA_ASSIGN_OR_RETURN(const Config header, Config::Parse(header_text, "header"));
+  const Config metadata = header.IsObject("__metadata__") ? header.Child("__metadata__") : Config();
+  TESSERA_RETURN_IF_ERROR(CheckInt8Version(metadata));
   Checkpoint checkpoint;
   for (const std::string& name : header.Keys()) {
     if (name == "__metadata__") continue;
@@ -54,7 +58,7 @@ absl::StatusOr<Checkpoint> ReadSafetensors(const MappedFile& file) {
     if (!tensor.ok()) return WithContext(tensor.status(), Cat("tensor ", name));
     checkpoint.emplace(name, *std::move(tensor));
   }
-  return checkpoint;
+  return RestoreInt8Tensors(metadata, std::move(checkpoint));
 }
 
 }  // namespace tessera

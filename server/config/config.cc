@@ -71,6 +71,7 @@ absl::Status SetBytes(std::string_view value, ServerConfig& config) {
 absl::Status SetCacheDir(std::string_view value, ServerConfig& config) {
   if (value.empty()) return MustBe("a folder", value);
   config.hub.cache_dir = value;
+  config.weight_cache_dir = config.hub.cache_dir / "packed-weights";
   return absl::OkStatus();
 }
 
@@ -102,7 +103,10 @@ constexpr Setting kSettings[] = {
      SetBytes<&ServerConfig::prefix_cache_bytes>},
     {"max-draft-tokens", "N", "Tokens that may be guessed ahead in a step (8); 0 turns it off",
      SetInt<&ServerConfig::max_draft_tokens, 0, 64>},
-    {"cache-dir", "DIR", "Where downloads go; by default, the Hugging Face cache", SetCacheDir},
+    {"cache-dir", "DIR", "Where downloads and packed weights go; by default, below ~/.cache",
+     SetCacheDir},
+    {"weight-cache-bytes", "N", "The most that packed weights take on disk (10GiB); 0 caches none",
+     SetBytes<&ServerConfig::weight_cache_bytes>},
     {"max-queue", "N", "Calls that may wait for each model (1024)",
      SetInt<&ServerConfig::max_queue, 1, 1'000'000>},
     {"host", "HOST", "Address to listen on (127.0.0.1); 0.0.0.0 is every interface", SetHost},

@@ -166,7 +166,10 @@ absl::Status ReadKey(const std::string& key, const Json& value, const fs::path& 
   if (key == "models" || key == "model") return ReadModels(value, base, config);
   if (const Setting* setting = FindSetting(key)) {
     TESSERA_RETURN_IF_ERROR(Apply(*setting, value, config));
-    if (key == "cache_dir") config.hub.cache_dir = base / config.hub.cache_dir;
+    if (key == "cache_dir") {
+      config.hub.cache_dir = base / config.hub.cache_dir;
+      config.weight_cache_dir = base / config.weight_cache_dir;
+    }
     return absl::OkStatus();
   }
   std::vector<std::string> known = {"models"};

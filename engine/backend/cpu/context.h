@@ -16,7 +16,8 @@ using PreparedKernel = absl::StatusOr<std::unique_ptr<Kernel>>;
 
 class Context {
  public:
-  explicit Context(int threads) : pool_(threads), scratch_(threads) {}
+  Context(int threads, std::string instruction_set)
+      : pool_(threads), scratch_(threads), weights_(std::move(instruction_set)) {}
 
   int threads() const { return pool_.threads(); }
   WeightArena& weights() { return weights_; }

@@ -33,7 +33,7 @@ std::vector<InstructionSet> RunnableSets() {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(InstructionSet set, int threads) : set_(set), context_(threads) {}
+  CpuBackend(InstructionSet set, int threads) : set_(set), context_(threads, set.name) {}
 
   std::string description() const override {
     const int threads = context_.threads();
@@ -62,6 +62,7 @@ class CpuBackend final : public Backend {
   void ParallelFor(int count, absl::FunctionRef<void(int)> task) override {
     context_.ForEach(count, [&](int index, cpu::Scratch&) { task(index); });
   }
+  WeightTape* weight_tape() override { return &context_.weights().tape(); }
   cpu::PreparedKernel Prepare(const Graph& graph, const Node& node) override {
     return set_.prepare(context_, graph, node);
   }

@@ -6,10 +6,11 @@
 #include <bit>
 #include <cstdint>
 
+#include "engine/weights/steady_mapping.h"
+
 namespace tessera::cpu {
 namespace {
 
-constexpr size_t kHugePage = size_t{2} << 20U;
 constexpr size_t kSlabBytes = 32 * kHugePage;
 
 class MappedBuffer final : public Buffer {
@@ -56,6 +57,15 @@ absl::StatusOr<std::shared_ptr<std::byte>> WeightArena::Allocate(size_t bytes) {
   }
   used_ += bytes;
   return std::shared_ptr<std::byte>(slab, slab->data() + used_ - bytes);
+}
+
+WeightTape::Bytes WeightArena::Pack(size_t bytes, Blob::Use use,
+                                    absl::FunctionRef<void(std::byte*)> fill) {
+  return tape_.Next(bytes, use, [&]() -> WeightTape::Bytes {
+    TESSERA_ASSIGN_OR_RETURN(std::shared_ptr<std::byte> memory, Allocate(bytes));
+    fill(memory.get());
+    return memory;
+  });
 }
 
 void* Scratch::Bytes(size_t bytes) {

@@ -38,12 +38,16 @@ void CopyLine(const std::byte* from, size_t bytes, std::byte* to) {
 
 PreparedKernel Prepare(Context& context, const EmbedOp& op) {
   const size_t width = op.table.columns();
-  TESSERA_ASSIGN_OR_RETURN(const std::shared_ptr<std::byte> memory,
-                           context.weights().Allocate(sizeof(float) * width * op.table.rows()));
-  auto* table = reinterpret_cast<float*>(memory.get());
-  context.ForRows(op.table.rows(), op.table.columns(), [&](int begin, int end, Scratch&) {
-    for (int row = begin; row < end; ++row) op.table.ReadRow(row, {table + row * width, width});
-  });
+  const auto fill = [&](std::byte* to) {
+    auto* rows = reinterpret_cast<float*>(to);
+    context.ForRows(op.table.rows(), op.table.columns(), [&](int begin, int end, Scratch&) {
+      for (int row = begin; row < end; ++row) op.table.ReadRow(row, {rows + row * width, width});
+    });
+  };
+  TESSERA_ASSIGN_OR_RETURN(
+      const std::shared_ptr<const std::byte> memory,
+      context.weights().Pack(sizeof(float) * width * op.table.rows(), Blob::Use::kRows, fill));
+  const auto* table = reinterpret_cast<const float*>(memory.get());
   return RowCopier(context, [memory, table, width](Inputs in, const RowCursor& at, float* out) {
     std::copy_n(table + *in[0].row<int32_t>(at.row) * width, width, out);
   });

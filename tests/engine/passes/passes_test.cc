@@ -148,8 +148,8 @@ TEST_F(PassesTest, BalancingKeepsTheLogitsAndRescuesThemInInt8) {
   const HostTensor sample = hidden_rows();
   const std::vector input = {hidden_rows()};
 
-  const Graph plain = VocabularyHeadGraph(head, nullptr);
-  const Graph balanced = VocabularyHeadGraph(head, &sample);
+  const Graph plain = VocabularyHeadGraph(head);
+  const Graph balanced = VocabularyHeadGraph(head, MeasureHeadBalance(head.weight, sample));
   const HostTensor logits = SlowRun(plain, input)[0];
   EXPECT_TRUE(IsNear(SlowRun(balanced, input)[0], logits, 1e-5F));
   EXPECT_TRUE(IsNear(SlowRun(Compile(balanced, {}), input)[0], logits, 2e-3F));

@@ -8,11 +8,11 @@ namespace tessera::cpu::TESSERA_ISA {
 namespace {
 
 template <typename Dot, typename Weight>
-void PlaceRow(const Weight* row, int output, PackedWeights& packed) {
+void PlaceRow(const Weight* row, int output, const PackedWeights& packed, std::byte* panels) {
   const int first = output / kTileColumns * kTileColumns;
   const int width = std::min(kTileColumns, RoundUp(packed.outputs, kLanes) - first);
-  auto* to = reinterpret_cast<Weight*>(packed.panels.get()) +
-             static_cast<size_t>(first) * packed.depth + (output - first) * Dot::kStep;
+  auto* to = reinterpret_cast<Weight*>(panels) + static_cast<size_t>(first) * packed.depth +
+             (output - first) * Dot::kStep;
   for (const auto* end = row + packed.depth; row < end; row += Dot::kStep) {
     std::memcpy(to, row, Dot::kStep * sizeof *row);
     to += width * Dot::kStep;
@@ -28,6 +28,33 @@ int32_t SumBytes(const int8_t* row, int count) {
   return hn::GetLane(hn::SumOfLanes(kInts, sum));
 }
 
+// `scales` is followed by the offsets.
+void FillPanels(Context& context, const LinearOp& op, Quantization input,
+                const PackedWeights& packed, std::byte* panels, float* scales) {
+  const bool rounded = input != Quantization::kNone;
+  const int inputs = op.weight.columns();
+  auto* offsets = rounded ? reinterpret_cast<int32_t*>(scales + packed.bias.size()) : nullptr;
+  context.ForEach(DivideUp(packed.outputs, kTileColumns), [&](int panel, Scratch& scratch) {
+    const int padded_inputs = RoundUp(inputs, kLanes);
+    auto* row = scratch.Get<float>(2 * padded_inputs);
+    auto* bytes = reinterpret_cast<int8_t*>(row + padded_inputs);
+    std::fill_n(bytes, padded_inputs, 0);
+    const int end = std::min(packed.outputs, (panel + 1) * kTileColumns);
+    for (int output = panel * kTileColumns; output < end; ++output) {
+      op.weight.ReadRow(output, std::span(row, inputs));
+      if (!rounded) {
+        PlaceRow<FloatDot>(row, output, packed, panels);
+        continue;
+      }
+      const float largest = input == Quantization::kRotatedRows ? RotateRow(row, row, inputs)
+                                                                : LargestMagnitude(row, inputs);
+      scales[output] = RoundRow(row, inputs, largest, bytes);
+      offsets[output] = ZeroPoint(input) * SumBytes(bytes, inputs);
+      PlaceRow<Int8Dot>(bytes, output, packed, panels);
+    }
+  });
+}
+
 }  // namespace
 
 absl::StatusOr<PackedWeights> PackWeights(Context& context, const LinearOp& op,
@@ -39,31 +66,18 @@ absl::StatusOr<PackedWeights> PackWeights(Context& context, const LinearOp& op,
                        .depth = rounded ? RoundUp(inputs, Int8Dot::kStep) : inputs,
                        .bias = op.bias};
   packed.bias.resize(padded_outputs);
-  packed.scales.resize(rounded ? padded_outputs : 0);
-  packed.offsets.resize(packed.scales.size());
-  TESSERA_ASSIGN_OR_RETURN(
-      packed.panels,
-      context.weights().Allocate(padded_outputs * packed.depth * (rounded ? 1 : sizeof(float))));
-
-  context.ForEach(DivideUp(packed.outputs, kTileColumns), [&](int panel, Scratch& scratch) {
-    const int padded_inputs = RoundUp(inputs, kLanes);
-    auto* row = scratch.Get<float>(2 * padded_inputs);
-    auto* bytes = reinterpret_cast<int8_t*>(row + padded_inputs);
-    std::fill_n(bytes, padded_inputs, 0);
-    const int end = std::min(packed.outputs, (panel + 1) * kTileColumns);
-    for (int output = panel * kTileColumns; output < end; ++output) {
-      op.weight.ReadRow(output, std::span(row, inputs));
-      if (!rounded) {
-        PlaceRow<FloatDot>(row, output, packed);
-        continue;
-      }
-      const float largest = input == Quantization::kRotatedRows ? RotateRow(row, row, inputs)
-                                                                : LargestMagnitude(row, inputs);
-      packed.scales[output] = RoundRow(row, inputs, largest, bytes);
-      packed.offsets[output] = ZeroPoint(input) * SumBytes(bytes, inputs);
-      PlaceRow<Int8Dot>(bytes, output, packed);
-    }
-  });
+  const size_t panel_bytes =
+      RoundUp(padded_outputs * packed.depth * (rounded ? 1 : sizeof(float)), 64);
+  const size_t bytes =
+      panel_bytes + (rounded ? padded_outputs * (sizeof(float) + sizeof(int32_t)) : 0);
+  const auto fill = [&](std::byte* to) {
+    FillPanels(context, op, input, packed, to, reinterpret_cast<float*>(to + panel_bytes));
+  };
+  TESSERA_ASSIGN_OR_RETURN(packed.panels, context.weights().Pack(bytes, Blob::Use::kWhole, fill));
+  if (rounded) {
+    packed.scales = reinterpret_cast<const float*>(packed.panels.get() + panel_bytes);
+    packed.offsets = reinterpret_cast<const int32_t*>(packed.scales + padded_outputs);
+  }
   return packed;
 }
 

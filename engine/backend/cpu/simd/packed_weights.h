@@ -8,14 +8,14 @@
 namespace tessera::cpu::TESSERA_ISA {
 
 // A linear op's constants. The weights are in panels of up to kTileColumns outputs, each of them
-// [depth / step][outputs][step]. The vectors have one entry per output, padded to whole vectors.
+// [depth / step][outputs][step]. The arrays have one entry per output, padded to whole vectors.
 struct PackedWeights {
   int outputs = 0;
-  int depth = 0;  // The inputs, padded with zero weights to a whole step.
-  std::shared_ptr<std::byte> panels;
+  int depth = 0;                            // The inputs, padded with zero weights to a whole step.
+  std::shared_ptr<const std::byte> panels;  // Also holds what the pointers below point to.
   std::vector<float> bias;
-  std::vector<float> scales;     // Only for int8.
-  std::vector<int32_t> offsets;  // Only for int8: what the input's zero point adds to each sum.
+  const float* scales = nullptr;     // Only for int8.
+  const int32_t* offsets = nullptr;  // Only for int8: what the input's zero point adds to each sum.
 };
 
 // In float32 if `input` is kNone, or else rounded to match it.
