@@ -15,8 +15,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Of the float32 size. It leaves room for the header and the tokenizer within 27%.
-constexpr double kSizeGoal = 0.26;
+// Of the float32 size. It leaves room for the header within 27%.
+constexpr double kSizeGoal = 0.265;
 // In a shorter row, the scale would take much of what rounding saves.
 constexpr int64_t kShortestRow = 16;
 
@@ -62,11 +62,19 @@ int64_t RoundedBytes(const StoredTensor& tensor, const Rounding& rounding) {
   return tensor.size() + 4 * floats;
 }
 
-// The engine keeps the other matrices in float, so rounding one is a loss of its own. The largest,
-// which are the embedding tables, are rounded until the file is small enough.
-QuantizedSizes RoundUntraced(Int8Contents& contents) {
-  QuantizedSizes sizes;
+int64_t SettingsBytes(const fs::path& folder) {
   int64_t bytes = 0;
+  std::error_code ignored;  // Copying the file reports it.
+  for (const std::string& name : SettingsFilesIn(folder))
+    bytes += fs::file_size(folder / name, ignored);
+  return bytes;
+}
+
+// The engine keeps the other matrices in float, so rounding one is a loss of its own. The largest,
+// which are the embedding tables, are rounded until the folder is small enough.
+QuantizedSizes RoundUntraced(Int8Contents& contents, int64_t settings_bytes) {
+  QuantizedSizes sizes;
+  int64_t bytes = settings_bytes;
   std::vector<const Checkpoint::value_type*> matrices;
   for (const auto& item : contents.tensors) {
     const auto& [name, tensor] = item;
@@ -149,7 +157,7 @@ absl::StatusOr<QuantizedSizes> QuantizeModel(const fs::path& source, const fs::p
   std::erase_if(weights, [](const auto& item) { return !IsWeight(item.first, item.second); });
   TESSERA_ASSIGN_OR_RETURN(const Roundings roundings, TraceRoundings(source, weights, backend));
   Int8Contents contents = MergeTied(weights, roundings);
-  QuantizedSizes sizes = RoundUntraced(contents);
+  QuantizedSizes sizes = RoundUntraced(contents, SettingsBytes(source));
 
   std::error_code error;
   const bool created = fs::create_directories(folder, error);

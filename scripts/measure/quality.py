@@ -2,7 +2,9 @@
 
 import math
 import statistics
+import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -41,17 +43,18 @@ class Result:
 class Subject:
     tessera: Tessera
     source: str
+    int8_source: str  # The same, or what `tessera quantize` made of it.
 
     def answers(
         self, call: Callable[[Client, Input], Output], inputs: Sequence[Input]
     ) -> tuple[list[Output], list[Output]]:
         """Gives float32's answers and int8's."""
 
-        def run(precision: str) -> list[Output]:
-            with self.tessera.serve(self.source, precision) as client:
+        def run(source: str, precision: str) -> list[Output]:
+            with self.tessera.serve(source, precision) as client:
                 return call_each(lambda item: call(client, item), inputs, IN_FLIGHT)
 
-        return run("float32"), run("int8")
+        return run(self.source, "float32"), run(self.int8_source, "int8")
 
 
 def translation(subject: Subject, samples: Samples) -> Iterator[Result]:
@@ -68,7 +71,7 @@ def language_modelling(subject: Subject, samples: Samples) -> Iterator[Result]:
     # In process, because gRPC does not give the whole vocabulary's probabilities.
     text = samples.running_text()
     tokens = samples.limit * WINDOW_TOKENS if samples.limit else text.stat().st_size
-    flags = ["--window", WINDOW_TOKENS, "--max-tokens", tokens]
+    flags = ["--window", WINDOW_TOKENS, "--max-tokens", tokens, "--quantized", subject.int8_source]
     report = subject.tessera.compare(subject.source, text, *flags)
     inputs = f"{report['tokens']} tokens"
     exact, rounded = report["perplexity_float32"], report["perplexity_int8"]
@@ -117,13 +120,21 @@ ROWS = {
 
 
 def main() -> int:
-    options = make_parser("quality", __doc__, list(ROWS)).parse_args()
+    parser = make_parser("quality", __doc__, list(ROWS))
+    parser.add_argument("--quantized", action="store_true", help="serve `tessera quantize` folders")
+    options = parser.parse_args()
+    tessera = tessera_of(options)
     samples = Samples(options.data, options.limit)
     table = Table({"Model": 10, "Inputs": 13, "Measure": 35, "int8": 9, "Bound": 11, "Holds": 0})
     all_hold = True
     for name in options.only:
         source, measure = ROWS[name]
-        for result in measure(Subject(tessera_of(options), source), samples):
+        with tempfile.TemporaryDirectory() as folder:
+            if options.quantized:
+                subprocess.check_output([tessera.binary, "quantize", source, folder])
+            subject = Subject(tessera, source, folder if options.quantized else source)
+            results = list(measure(subject, samples))
+        for result in results:
             value, verdict = f"{result.value:.4g}", "yes" if result.holds else "NO"
             table.add([name, result.inputs, result.measure, value, result.bound, verdict])
             all_hold &= result.holds

@@ -4,6 +4,14 @@ import pytest
 from harness import MODELS, Server, copy_with_long_context
 
 
+@pytest.fixture(scope="session", autouse=True)
+def weight_cache(tmp_path_factory):
+    """Keeps packed weights out of the user's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TESSERA_WEIGHT_CACHE", str(tmp_path_factory.mktemp("weights")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def long_model(tmp_path_factory):
     return copy_with_long_context(tmp_path_factory.mktemp("models") / "long")

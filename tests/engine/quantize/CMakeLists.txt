@@ -1,0 +1,1 @@
+tessera_test(quantize tessera_quantize tessera_test_backends)
