@@ -1,6 +1,7 @@
 #include "engine/weights/model_files.h"
 
 #include <fcntl.h>
+#include <link.h>
 #include <openssl/sha.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -8,7 +9,6 @@
 #include <algorithm>
 
 #include "absl/strings/escaping.h"
-#include "absl/time/clock.h"
 #include "engine/weights/formats.h"
 
 namespace tessera {
@@ -17,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Samples notice a write that was under way before its time was read, and serve on file systems
-// that keep no times. The first holds a program's build id.
+// that keep no times.
 constexpr int64_t kSamples = 16;
 constexpr int64_t kSampleBytes = 2048;
 
@@ -43,15 +43,20 @@ absl::Status Identify(const fs::path& path, std::string& text, absl::Time& settl
   return absl::OkStatus();
 }
 
-// Read once, since an upgrade alters the times of a program that still runs.
-const std::string& ProgramIdentity() {
-  static const std::string identity = [] {
-    std::string text;
-    absl::Time unused;
-    // A program that may not read itself shares nothing with other runs.
-    return Identify("/proc/self/exe", text, unused).ok() ? text : Cat(absl::GetCurrentTimeNanos());
-  }();
-  return identity;
+// The program's ELF notes, among which is the linker's hash of all its code.
+std::string BuildId() {
+  std::string notes;
+  const auto read = [](dl_phdr_info* program, size_t /*size*/, void* out) {
+    for (const auto& segment : std::span(program->dlpi_phdr, program->dlpi_phnum)) {
+      if (segment.p_type != PT_NOTE) continue;
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as integers.
+      const auto* start = reinterpret_cast<const char*>(program->dlpi_addr + segment.p_vaddr);
+      static_cast<std::string*>(out)->append(start, segment.p_memsz);
+    }
+    return 1;  // The program comes before its libraries.
+  };
+  dl_iterate_phdr(read, &notes);
+  return notes;
 }
 
 }  // namespace
@@ -67,7 +72,7 @@ absl::StatusOr<Fingerprint> FingerprintModel(const fs::path& folder) {
   TESSERA_ASSIGN_OR_RETURN(std::vector<std::string> names, ListWeightFiles(folder));
   std::ranges::move(SettingsFilesIn(folder), std::back_inserter(names));
   Fingerprint fingerprint;
-  std::string text = ProgramIdentity();
+  std::string text = BuildId();
   for (const std::string& name : names) {
     TESSERA_RETURN_IF_ERROR(Identify(folder / name, text, fingerprint.settled));
   }
