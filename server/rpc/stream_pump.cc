@@ -23,11 +23,15 @@ StreamPump::~StreamPump() {
 void StreamPump::Add(Stream& stream) {
   const absl::MutexLock lock(&streams_mutex_);
   streams_.insert(&stream);
+  const absl::MutexLock waking(&mutex_);
+  has_streams_ = true;
 }
 
 void StreamPump::Remove(Stream& stream) {
   const absl::MutexLock lock(&streams_mutex_);
   streams_.erase(&stream);
+  const absl::MutexLock waking(&mutex_);
+  has_streams_ = !streams_.empty();
 }
 
 void StreamPump::Wake(Stream& stream) {
@@ -39,11 +43,15 @@ void StreamPump::Run() {
   const auto has_work = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
     return stopping_ || !woken_.empty();
   };
+  const auto is_needed = [&]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return has_streams_ || has_work();
+  };
   std::vector<Stream*> woken;
   absl::Time next_check = SteadyNow() + kCheckInterval;
   while (true) {
     {
       const absl::MutexLock lock(&mutex_);
+      mutex_.Await(absl::Condition(&is_needed));
       mutex_.AwaitWithTimeout(absl::Condition(&has_work), next_check - SteadyNow());
       if (stopping_) return;
       woken.swap(woken_);

@@ -39,6 +39,7 @@ class StreamPump {
   absl::Mutex mutex_;
   std::vector<Stream*> woken_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  bool has_streams_ ABSL_GUARDED_BY(mutex_) = false;  // Without any, the thread never wakes.
   // Apart from `mutex_`, which a device's thread takes.
   absl::Mutex streams_mutex_;
   std::unordered_set<Stream*> streams_ ABSL_GUARDED_BY(streams_mutex_);
