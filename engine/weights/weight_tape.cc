@@ -11,6 +11,7 @@ WeightTape::Bytes WeightTape::Next(size_t size, Blob::Use use, absl::FunctionRef
     }
     Bytes data = std::move(blobs_.back().data);
     blobs_.pop_back();
+    if (use == Blob::Use::kWhole) mapped_.emplace_back(*data, size);
     return data;
   }
   Bytes data = make();
@@ -24,11 +25,18 @@ void WeightTape::Replay(std::vector<Blob> blobs) {
   mode_ = Mode::kReplaying;
   blobs_ = std::move(blobs);
   std::ranges::reverse(blobs_);
+  std::erase_if(mapped_, [](const auto& blob) { return blob.first.expired(); });
 }
 
 std::vector<Blob> WeightTape::Stop() {
   mode_ = Mode::kIdle;
   return std::exchange(blobs_, {});
+}
+
+size_t WeightTape::MappedBytes() const {
+  size_t bytes = 0;
+  for (const auto& [data, size] : mapped_) bytes += data.expired() ? 0 : size;
+  return bytes;
 }
 
 absl::StatusOr<std::vector<float>> TapedFloats(

@@ -43,12 +43,17 @@ class WeightTape {
   // Ends either, and returns the blobs that were recorded, or that were not asked for.
   std::vector<Blob> Stop();
 
+  // Of the replayed blobs that are read whole and still in use. They must stay resident, though
+  // the system counts a file's pages as free.
+  size_t MappedBytes() const;
+
  private:
   enum class Mode : uint8_t { kIdle, kRecording, kReplaying };
 
   std::string packing_;
   Mode mode_ = Mode::kIdle;
   std::vector<Blob> blobs_;  // Reversed while replaying.
+  std::vector<std::pair<std::weak_ptr<const std::byte>, size_t>> mapped_;
 };
 
 // `count` floats that are costly to compute. `tape` may be null.

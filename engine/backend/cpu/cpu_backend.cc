@@ -39,7 +39,10 @@ class CpuBackend final : public Backend {
     const int threads = context_.threads();
     return Cat("cpu (", set_.name, ", ", threads, threads == 1 ? " thread)" : " threads)");
   }
-  size_t AvailableBytes() const override { return AvailableMemory(); }
+  size_t AvailableBytes() const override {
+    const size_t available = AvailableMemory();
+    return available - std::min(available, tape_.MappedBytes());
+  }
 
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(size_t bytes) override {
     return cpu::MapMemory(bytes);
@@ -62,7 +65,7 @@ class CpuBackend final : public Backend {
   void ParallelFor(int count, absl::FunctionRef<void(int)> task) override {
     context_.ForEach(count, [&](int index, cpu::Scratch&) { task(index); });
   }
-  WeightTape* weight_tape() override { return &context_.weights().tape(); }
+  WeightTape* weight_tape() override { return &tape_; }
   cpu::PreparedKernel Prepare(const Graph& graph, const Node& node) override {
     return set_.prepare(context_, graph, node);
   }
@@ -70,6 +73,7 @@ class CpuBackend final : public Backend {
  private:
   InstructionSet set_;
   cpu::Context context_;
+  WeightTape& tape_ = context_.weights().tape();
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "engine/runtime/runner.h"
 #include "engine/tasks/load_model.h"
+#include "engine/weights/weight_tape.h"
 #include "tests/support/backends/backends.h"
 #include "tests/support/files.h"
 #include "tests/support/status_matchers.h"
@@ -108,7 +109,9 @@ TEST_P(StorageTest, ALoadedModelMapsTheCacheAndNotTheCheckpoint) {
     const std::string maps = ReadBytes("/proc/self/maps");
     EXPECT_THAT(maps, ::testing::HasSubstr(fs::canonical(folder_.path()).string())) << start;
     EXPECT_THAT(maps, ::testing::Not(::testing::HasSubstr("model.safetensors"))) << start;
+    EXPECT_GT(Cpu().weight_tape()->MappedBytes(), 0) << start;
   }
+  EXPECT_EQ(Cpu().weight_tape()->MappedBytes(), 0);
 }
 
 }  // namespace
