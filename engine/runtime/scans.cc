@@ -62,6 +62,7 @@ HWY_INLINE Vector Exponential(Vector x) {
   const Vector whole = hn::MulAdd(x, log2e, rounder);
   const Vector fraction = hn::MulAdd(x, log2e, hn::Sub(rounder, whole));
   Vector power = hn::Set(kFloats, 0.00132647352F);
+  // NOLINTNEXTLINE(modernize-use-std-numbers): fitted, and so not quite ln 2.
   for (const float coefficient : {0.00967151754F, 0.0555073377F, 0.24022242F, 0.693146978F, 1.0F}) {
     power = hn::MulAdd(power, fraction, hn::Set(kFloats, coefficient));
   }
