@@ -52,8 +52,9 @@ def call_each(
 class Client:
     """Calls a server's only model, with one input per request. Thread-safe."""
 
-    def __init__(self, channel: Any, server_pid: int) -> None:
+    def __init__(self, channel: Any, address: str, server_pid: int) -> None:
         self.channel = channel
+        self.address = address
         self.server_pid = server_pid
         self.messages, services = compile_proto()
         self.stub = services.InferenceStub(channel)
@@ -110,7 +111,7 @@ class Tessera:
             grpc.insecure_channel(f"127.0.0.1:{port}", CHANNEL_OPTIONS) as channel,
         ):
             try:
-                client = Client(channel, server.pid)
+                client = Client(channel, f"127.0.0.1:{port}", server.pid)
                 while not client.is_ready():
                     if server.poll() is not None:
                         raise ChildProcessError(f"tessera exited with status {server.returncode}")
