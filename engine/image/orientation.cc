@@ -50,7 +50,9 @@ Image TurnUpright(Image image, int orientation) {
     for (int y = 0; y < upright.height(); ++y) {
       const uint8_t* from = corner + y * y_step + left * x_step;
       uint8_t* to = upright.at(left, y);
-      for (int x = 0; x < count; ++x) std::memcpy(to + 3 * x, from + x * x_step, 3);
+      // Four bytes are one move, and the next pixel covers the extra one.
+      for (int x = 0; x + 1 < count; ++x) std::memcpy(to + 3 * x, from + x * x_step, 4);
+      std::memcpy(to + 3 * (count - 1), from + (count - 1) * x_step, 3);
     }
   }
   return upright;

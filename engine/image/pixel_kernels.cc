@@ -65,44 +65,24 @@ HWY_INLINE void StoreBytes(D /*d*/, V sum, uint8_t* to) {
   hn::StoreU(hn::DemoteTo(bytes, hn::ShiftRight<Taps::kFractionBits>(sum)), bytes, to);
 }
 
-// A vector is one pixel, and four rows share each weight.
-void Horizontal(PixelRows from, int height, const Taps& taps, uint8_t* to) {
-  constexpr int kRows = 4;
-  const hn::CappedTag<int32_t, 4> d;
-  const size_t row_bytes = 3 * taps.outputs.size();
-  // A store spills one byte into the next pixel, so rows that are made together are kept apart.
-  const size_t scratch_stride = row_bytes + 1;
-  std::vector<uint8_t> scratch(kRows * scratch_stride);
-  const int32_t* weights = taps.weights.data();
-  for (int y = 0; y < height; y += kRows) {
-    const uint8_t* rows[kRows];
-    for (int r = 0; r < kRows; ++r) rows[r] = from.data + std::min(y + r, height - 1) * from.stride;
-    uint8_t* out = scratch.data();
-    for (const Taps::Output output : taps.outputs) {
-      for (size_t channel = 0; channel < 3; channel += hn::Lanes(d)) {
-        auto sum0 = hn::Set(d, kHalf);
-        auto sum1 = sum0;
-        auto sum2 = sum0;
-        auto sum3 = sum0;
-        size_t at = 3 * output.first_source + channel;
-        for (int k = 0; k < output.count; ++k, at += 3) {
-          const auto weight = hn::Set(d, weights[output.first_weight + k]);
-          sum0 = AddWeighted(d, rows[0] + at, weight, sum0);
-          sum1 = AddWeighted(d, rows[1] + at, weight, sum1);
-          sum2 = AddWeighted(d, rows[2] + at, weight, sum2);
-          sum3 = AddWeighted(d, rows[3] + at, weight, sum3);
-        }
-        StoreBytes(d, sum0, out + channel);
-        StoreBytes(d, sum1, out + channel + scratch_stride);
-        StoreBytes(d, sum2, out + channel + 2 * scratch_stride);
-        StoreBytes(d, sum3, out + channel + 3 * scratch_stride);
-      }
-      out += 3;
-    }
-    for (int r = 0; r < std::min(kRows, height - y); ++r) {
-      std::memcpy(to + (y + r) * row_bytes, &scratch[r * scratch_stride], row_bytes);
-    }
+// Three vectors of one output row, which share each weight.
+template <class D>
+HWY_INLINE void FilterThree(D d, const uint8_t* from, size_t stride,
+                            std::span<const int32_t> weights, uint8_t* to) {
+  const size_t lanes = hn::Lanes(d);
+  auto sum0 = hn::Set(d, kHalf);
+  auto sum1 = sum0;
+  auto sum2 = sum0;
+  for (const int32_t tap : weights) {
+    const auto weight = hn::Set(d, tap);
+    sum0 = AddWeighted(d, from, weight, sum0);
+    sum1 = AddWeighted(d, from + lanes, weight, sum1);
+    sum2 = AddWeighted(d, from + 2 * lanes, weight, sum2);
+    from += stride;
   }
+  StoreBytes(d, sum0, to);
+  StoreBytes(d, sum1, to + lanes);
+  StoreBytes(d, sum2, to + 2 * lanes);
 }
 
 void Vertical(PixelRows from, int width, const Taps& taps, uint8_t* to) {
@@ -110,15 +90,78 @@ void Vertical(PixelRows from, int width, const Taps& taps, uint8_t* to) {
   const size_t row_bytes = 3 * width;
   for (const Taps::Output output : taps.outputs) {
     const uint8_t* first_row = from.data + output.first_source * from.stride;
-    const int32_t* weights = taps.weights.data() + output.first_weight;
-    for (size_t i = 0; i < row_bytes; i += hn::Lanes(d)) {
-      auto sum = hn::Set(d, kHalf);
-      for (int k = 0; k < output.count; ++k) {
-        sum = AddWeighted(d, first_row + k * from.stride + i, hn::Set(d, weights[k]), sum);
-      }
-      StoreBytes(d, sum, to + i);
+    const std::span<const int32_t> weights(&taps.weights[output.first_weight], output.count);
+    for (size_t i = 0; i < row_bytes; i += 3 * hn::Lanes(d)) {
+      FilterThree(d, first_row + i, from.stride, weights, to + i);
     }
     to += row_bytes;
+  }
+}
+
+constexpr int kTile = 16;
+// The compiler's own vector, since Highway's portable path has a single lane.
+using TileRow = uint8_t __attribute__((vector_size(kTile)));
+using Tile = std::array<TileRow, kTile>;
+
+// Four perfect shuffles transpose sixteen rows.
+HWY_INLINE void Transpose(Tile& tile) {
+#pragma GCC unroll 4
+  for (int round = 0; round < 4; ++round) {
+    Tile next;
+#pragma GCC unroll 8
+    for (int i = 0; i < kTile / 2; ++i) {
+      const TileRow a = tile[i];
+      const TileRow b = tile[i + kTile / 2];
+      next[2 * i] =
+          __builtin_shufflevector(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+      next[2 * i + 1] = __builtin_shufflevector(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29,
+                                                14, 30, 15, 31);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < kTile; ++i) tile[i] = next[i];
+  }
+}
+
+HWY_INLINE void TransposeTile(const uint8_t* from, size_t from_stride, uint8_t* to,
+                              size_t to_stride) {
+  Tile tile;
+#pragma GCC unroll 16
+  for (int i = 0; i < kTile; ++i) std::memcpy(&tile[i], from + i * from_stride, kTile);
+  Transpose(tile);
+#pragma GCC unroll 16
+  for (int i = 0; i < kTile; ++i) std::memcpy(to + i * to_stride, &tile[i], kTile);
+}
+
+// A strip of sixteen rows is turned on its side, where the vertical filter has full vectors.
+void Horizontal(PixelRows from, int height, const Taps& taps, uint8_t* to) {
+  const size_t from_bytes = 3 * (taps.outputs.back().first_source + taps.outputs.back().count);
+  const size_t to_bytes = 3 * taps.outputs.size();
+  std::vector<uint8_t> turned((from_bytes + kTile) * kTile);
+  std::vector<uint8_t> filtered((to_bytes + kTile) * kTile);
+  // A tile spills into the next row, so rows that are made together are kept apart.
+  const size_t strip_stride = to_bytes + kTile;
+  std::vector<uint8_t> strip(strip_stride * kTile);
+  std::vector<uint8_t> padded;
+  for (int y = 0; y < height; y += kTile) {
+    const int rows = std::min(kTile, height - y);
+    PixelRows source{from.data + y * from.stride, from.stride};
+    if (rows < kTile) {
+      padded.resize(turned.size());
+      for (int r = 0; r < rows; ++r) {
+        std::memcpy(&padded[r * from_bytes], source.data + r * source.stride, from_bytes);
+      }
+      source = {padded.data(), from_bytes};
+    }
+    for (size_t x = 0; x < from_bytes; x += kTile) {
+      TransposeTile(source.data + x, source.stride, &turned[x * kTile], kTile);
+    }
+    Vertical({turned.data(), 3 * kTile}, kTile, taps, filtered.data());
+    for (size_t x = 0; x < to_bytes; x += kTile) {
+      TransposeTile(&filtered[x * kTile], kTile, &strip[x], strip_stride);
+    }
+    for (int r = 0; r < rows; ++r) {
+      std::memcpy(to + (y + r) * to_bytes, &strip[r * strip_stride], to_bytes);
+    }
   }
 }
 

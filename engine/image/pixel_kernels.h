@@ -31,13 +31,13 @@ struct Taps {
   std::vector<int32_t> weights;
 };
 
-// Rows of RGB pixels. The filters read up to 16 bytes past the end of a row.
+// Rows of RGB pixels. The filters read up to 48 bytes past the end of a row.
 struct PixelRows {
   const uint8_t* data = nullptr;
   size_t stride = 0;
 };
 
-// Both write dense rows, and up to 16 bytes past the last.
+// Both write dense rows, and up to 48 bytes past the last.
 void FilterHorizontally(PixelRows from, int height, const Taps& taps, uint8_t* to);
 void FilterVertically(PixelRows from, int width, const Taps& taps, uint8_t* to);
 

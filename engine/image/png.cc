@@ -1,12 +1,17 @@
 #include <libdeflate.h>
 #include <spng.h>
 
+#include <algorithm>
+#include <functional>
 #include <memory>
+#include <vector>
 
 #include "engine/image/codec.h"
 #include "engine/image/formats.h"
+#include "engine/image/mask_stream.h"
 #include "engine/image/orientation.h"
 #include "engine/image/pixel_kernels.h"
+#include "engine/image/plain_png.h"
 
 namespace tessera {
 namespace {
@@ -68,42 +73,35 @@ void AppendChunk(std::string_view type, std::string_view data, std::string& out)
   AppendBigEndian(libdeflate_crc32(0, out.data() + start, out.size() - start), out);
 }
 
-// PNG's "up" filter: each byte, most significant first, less the one above it.
-template <typename Sample>
-void SubtractRows(const Sample* row, const Sample* above, size_t count, uint8_t* __restrict out) {
-  for (size_t i = 0; i < count; ++i) {
-    if constexpr (sizeof(Sample) == 2) *out++ = (row[i] >> 8) - (above[i] >> 8);
-    *out++ = row[i] - above[i];
-  }
-}
-
-// Every reply to Segment pays for this, and libspng's encoder filters a byte at a time.
-template <typename Sample, int kChannels>
-std::string Encode(const Raster<Sample, kChannels>& raster, int colour_type) {
-  const size_t row_bytes = 1 + raster.stride() * sizeof(Sample);
-  const size_t bytes = row_bytes * raster.height();
-  const auto filtered = std::make_unique_for_overwrite<uint8_t[]>(bytes);
-  const auto zeros = std::make_unique<Sample[]>(raster.stride());
-  for (int y = 0; y < raster.height(); ++y) {
-    uint8_t* out = &filtered[y * row_bytes];
-    out[0] = SPNG_FILTER_UP;
-    SubtractRows(raster.row(y), y > 0 ? raster.row(y - 1) : zeros.get(), raster.stride(), out + 1);
+// With PNG's "up" filter: each byte less the one above it.
+std::string CompressImage(const Image& image) {
+  const size_t stride = image.stride();
+  Raster<uint8_t, 1> filtered({static_cast<int>(1 + stride), image.height()});
+  const size_t bytes = filtered.samples().size();
+  const std::vector<uint8_t> zeros(stride);
+  for (int y = 0; y < image.height(); ++y) {
+    const uint8_t* above = y > 0 ? image.row(y - 1) : zeros.data();
+    *filtered.row(y) = SPNG_FILTER_UP;
+    std::transform(image.row(y), image.row(y) + stride, above, filtered.at(1, y), std::minus());
   }
 
   const std::unique_ptr<libdeflate_compressor, decltype(&libdeflate_free_compressor)> compressor(
       libdeflate_alloc_compressor(/*compression_level=*/1), libdeflate_free_compressor);
   const size_t bound = libdeflate_zlib_compress_bound(compressor.get(), bytes);
-  const auto packed = std::make_unique_for_overwrite<char[]>(bound);
-  const size_t packed_bytes =
-      libdeflate_zlib_compress(compressor.get(), filtered.get(), bytes, packed.get(), bound);
+  std::string packed(bound, 0);
+  packed.resize(
+      libdeflate_zlib_compress(compressor.get(), filtered.row(0), bytes, packed.data(), bound));
+  return packed;
+}
 
+std::string Assemble(ImageSize size, char depth, char colour_type, std::string_view compressed) {
   std::string header;
-  AppendBigEndian(raster.width(), header);
-  AppendBigEndian(raster.height(), header);
-  header += {static_cast<char>(8 * sizeof(Sample)), static_cast<char>(colour_type), 0, 0, 0};
+  AppendBigEndian(size.width, header);
+  AppendBigEndian(size.height, header);
+  header += {depth, colour_type, 0, 0, 0};
   std::string file = "\x89PNG\r\n\x1A\n";
   AppendChunk("IHDR", header, file);
-  AppendChunk("IDAT", {packed.get(), packed_bytes}, file);
+  AppendChunk("IDAT", compressed, file);
   AppendChunk("IEND", "", file);
   return file;
 }
@@ -112,6 +110,11 @@ std::string Encode(const Raster<Sample, kChannels>& raster, int colour_type) {
 
 absl::StatusOr<StoredImage> ReadPng(std::string_view file) {
   TESSERA_ASSIGN_OR_RETURN(const OpenPng png, Open(file));
+  const bool has_alpha = png.header.color_type == SPNG_COLOR_TYPE_TRUECOLOR_ALPHA;
+  if (png.header.bit_depth == 8 && png.header.interlace_method == SPNG_INTERLACE_NONE &&
+      (has_alpha || png.header.color_type == SPNG_COLOR_TYPE_TRUECOLOR)) {
+    if (auto plain = ReadPlainPng(file, png.size, has_alpha ? 4 : 3)) return *std::move(plain);
+  }
   StoredImage stored;
   TESSERA_ASSIGN_OR_RETURN(stored.image, ReadOverWhite(png));
   // This reads on to the end of the file, since EXIF may follow the pixels.
@@ -130,7 +133,12 @@ absl::StatusOr<Mask> DecodeMask(std::string_view file) {
   return ReadPixels<uint16_t, 1>(png, SPNG_FMT_PNG, 0);
 }
 
-std::string EncodePng(const Image& image) { return Encode(image, SPNG_COLOR_TYPE_TRUECOLOR); }
-std::string EncodePng(const Mask& mask) { return Encode(mask, SPNG_COLOR_TYPE_GRAYSCALE); }
+std::string EncodePng(const Image& image) {
+  return Assemble(image.size(), 8, SPNG_COLOR_TYPE_TRUECOLOR, CompressImage(image));
+}
+
+std::string EncodePng(const Mask& mask) {
+  return Assemble(mask.size(), 16, SPNG_COLOR_TYPE_GRAYSCALE, CompressMask(mask));
+}
 
 }  // namespace tessera

@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <limits>
+#include <memory>
+#include <utility>
 
 #include "engine/image/grid_axis.h"
 
@@ -44,7 +47,11 @@ HWY_INLINE void StoreUpTo(Vector values, size_t count, float* to) {
 }
 
 // exp(x) for x <= 0, kept clear of subnormal numbers, which are slow.
-HWY_INLINE Vector Decay(Vector x) { return hn::Exp(Floats(), hn::Max(x, hn::Set(Floats(), -80))); }
+template <class V>
+HWY_INLINE V Decay(V x) {
+  const hn::DFromV<V> d;
+  return hn::Exp(d, hn::Max(x, hn::Set(d, -80)));
+}
 
 float Largest(const float* values, size_t count) {
   const Floats d;
@@ -53,16 +60,6 @@ float Largest(const float* values, size_t count) {
     largest = hn::Max(largest, LoadUpTo(values + i, count - i));
   }
   return hn::GetLane(hn::MaxOfLanes(d, largest));
-}
-
-int FirstLargest(const float* values, size_t count) {
-  const Floats d;
-  const Vector largest = hn::Set(d, Largest(values, count));
-  for (size_t i = 0; i < count; i += hn::Lanes(d)) {
-    const intptr_t lane = hn::FindFirstTrue(d, hn::Eq(LoadUpTo(values + i, count - i), largest));
-    if (lane >= 0) return static_cast<int>(std::min(i + lane, count - 1));
-  }
-  return 0;
 }
 
 void SoftmaxRow(const float* logits, size_t count, float* to) {
@@ -103,175 +100,309 @@ bool Finite(const float* values, size_t count) {
 // Top left, top right, bottom left, bottom right.
 using Corners = std::array<float, 4>;
 
-// A channel that may win somewhere in a cell.
-struct Candidate {
-  int channel = 0;
-  Corners values{};
-};
-
 // Works down the mask a band at a time. A band is the pixels between two rows of the grid, and a
 // cell is the part of a band between two of its columns.
 class Upsampler {
  public:
-  Upsampler(const HostTensor& values, const HostTensor* weights, Mask& mask)
-      : values_(values.floats().data()),
-        weights_(weights ? weights->floats().data() : nullptr),
+  Upsampler(const HostTensor& values, Values kind, Mask& mask)
+      : values_(values.floats()),
+        logits_(kind == Values::kLogits),
         channels_(values.channels()),
         grid_width_(values.extent().width),
         across_(grid_width_, mask.width()),
         down_(values.extent().height, mask.height()),
         mask_(mask),
-        leaders_(values.rows()),
-        territories_(channels_) {
-    for (size_t i = 0; i < leaders_.size(); ++i) {
-      leaders_[i] = FirstLargest(values_ + i * channels_, channels_);
-    }
-  }
+        points_(values.rows()),
+        territories_(channels_),
+        candidates_(channels_),
+        survivors_(channels_) {}
 
   std::vector<Territory> Run() && {
     for (const GridAxis::Span& band : down_.spans) {
-      FindCandidates(band);
-      for (int y = band.begin; y < band.end; ++y) {
-        for (size_t i = 0; i < across_.spans.size(); ++i) PaintRow(band, i, y);
+      SummariseRow(band.before);
+      SummariseRow(band.after);
+      for (GridAxis::Span rows = band; rows.begin < band.end; rows.begin = rows.end) {
+        rows.end = std::min(rows.begin + kMaxRows, band.end);
+        for (const GridAxis::Span& columns : across_.spans) Paint(CellAt(rows, columns));
       }
     }
     return std::move(territories_);
   }
 
  private:
-  using Points = std::array<size_t, 4>;  // Grid points, in the order of Corners.
+  static constexpr int kMaxRows = 32;  // Of a cell; a taller band is painted in parts.
+  static constexpr int kRowsWorthPruning = 6;
 
-  Points PointsOf(const GridAxis::Span& band, const GridAxis::Span& cell) const {
-    const size_t top = band.before * grid_width_;
-    const size_t bottom = band.after * grid_width_;
-    return {top + cell.before, top + cell.after, bottom + cell.before, bottom + cell.after};
-  }
+  struct Point {
+    const float* values = nullptr;
+    int leader = 0;  // The first largest channel.
+    float largest = 0;
+    float probability = 0;  // The leader's.
+  };
 
-  Corners Read(const float* grid, const Points& points, int channel) const {
-    Corners corners;
-    for (int k = 0; k < 4; ++k) corners[k] = grid[points[k] * channels_ + channel];
-    return corners;
-  }
+  struct Cell {
+    GridAxis::Span rows;
+    GridAxis::Span columns;
+    std::array<const Point*, 4> points;  // In the order of Corners.
 
-  void FindCandidates(const GridAxis::Span& band) {
-    candidates_.clear();
-    first_candidate_.assign(1, 0);
-    for (const GridAxis::Span& cell : across_.spans) {
-      const Points points = PointsOf(band, cell);
-      const int leader = leaders_[points[0]];
-      if (leader == leaders_[points[1]] && leader == leaders_[points[2]] &&
-          leader == leaders_[points[3]]) {
-        candidates_.push_back({leader});
-      } else {
-        AddContenders(points);
-      }
-      first_candidate_.push_back(candidates_.size());
+    HWY_INLINE Corners Read(int channel) const {
+      return {points[0]->values[channel], points[1]->values[channel], points[2]->values[channel],
+              points[3]->values[channel]};
     }
-  }
+  };
 
-  // A value inside a cell is an average of its corners, so a channel that is below another at all
-  // four cannot win. Each is compared with the channels that lead at a corner.
-  void AddContenders(const Points& points) {
+  // A vector of a point's channels from `first` on; lanes past the last channel are kLowest.
+  HWY_INLINE Vector Channels(const Point& point, size_t first) const {
     const Floats d;
-    std::array<Corners, 4> leading;
-    for (int k = 0; k < 4; ++k) leading[k] = Read(values_, points, leaders_[points[k]]);
-    for (size_t first = 0; first < channels_; first += hn::Lanes(d)) {
-      const size_t left = channels_ - first;
-      const Vector v0 = LoadUpTo(values_ + points[0] * channels_ + first, left);
-      const Vector v1 = LoadUpTo(values_ + points[1] * channels_ + first, left);
-      const Vector v2 = LoadUpTo(values_ + points[2] * channels_ + first, left);
-      const Vector v3 = LoadUpTo(values_ + points[3] * channels_ + first, left);
-      auto open = hn::FirstN(d, std::min(left, hn::Lanes(d)));
-      for (const Corners& rival : leading) {
-        const auto top =
-            hn::And(hn::Lt(v0, hn::Set(d, rival[0])), hn::Lt(v1, hn::Set(d, rival[1])));
-        const auto bottom =
-            hn::And(hn::Lt(v2, hn::Set(d, rival[2])), hn::Lt(v3, hn::Set(d, rival[3])));
-        open = hn::AndNot(hn::And(top, bottom), open);
+    const float* from = point.values + first;
+    const size_t left = channels_ - first;
+    if (HWY_LIKELY(left >= hn::Lanes(d))) return hn::LoadU(d, from);
+    if (std::to_address(values_.end()) - from < hn::Lanes(d)) return LoadUpTo(from, left);
+    return hn::IfThenElse(hn::FirstN(d, left), hn::LoadU(d, from), hn::Set(d, kLowest));
+  }
+
+  void SummariseRow(size_t y) {
+    const Floats d;
+    const std::span<Point> row = std::span(points_).subspan(y * grid_width_, grid_width_);
+    if (row[0].values != nullptr) return;
+    const float* values = &values_[y * grid_width_ * channels_];
+    for (Point& point : row) {
+      point.values = std::exchange(values, values + channels_);
+      Vector largest = hn::Set(d, kLowest);
+      for (size_t i = 0; i < channels_; i += hn::Lanes(d)) {
+        largest = hn::Max(largest, Channels(point, i));
       }
-      uint8_t bytes[8] = {};
-      hn::StoreMaskBits(d, open, bytes);
-      for (unsigned bits = bytes[0] | bytes[1] << 8; bits != 0; bits &= bits - 1) {
-        const int channel = static_cast<int>(first) + std::countr_zero(bits);
-        candidates_.push_back({channel, Read(values_, points, channel)});
+      point.largest = hn::GetLane(hn::MaxOfLanes(d, largest));
+    }
+    for (Point& point : row) {
+      const Vector largest = hn::Set(d, point.largest);
+      const Vector last = hn::Set(d, static_cast<float>(channels_ - 1));
+      Vector channel = hn::Iota(d, 0);
+      Vector leader = last;
+      Vector sum = hn::Zero(d);
+      for (size_t i = 0; i < channels_; i += hn::Lanes(d)) {
+        const Vector value = Channels(point, i);
+        leader = hn::Min(leader, hn::IfThenElse(hn::Eq(value, largest), channel, last));
+        channel = hn::Add(channel, hn::Set(d, hn::Lanes(d)));
+        if (logits_) sum = hn::Add(sum, Decay(hn::Sub(value, largest)));
       }
+      point.leader = static_cast<int>(hn::GetLane(hn::MinOfLanes(d, leader)));
+      if (logits_) point.probability = 1 / hn::GetLane(hn::SumOfLanes(d, sum));
     }
   }
 
-  // Stores run past the cell's end, into pixels that are painted later or the mask's slack.
-  void PaintRow(const GridAxis::Span& band, size_t cell_index, int y) {
-    const GridAxis::Span& cell = across_.spans[cell_index];
-    const std::span<const Candidate> candidates(
-        candidates_.data() + first_candidate_[cell_index],
-        candidates_.data() + first_candidate_[cell_index + 1]);
-    uint16_t* row = mask_.row(y);
-    if (candidates.size() == 1) {
-      const hn::CappedTag<uint16_t, GridAxis::kSlack> d;
-      const auto id = hn::Set(d, candidates[0].channel + 1);
-      for (size_t x = cell.begin; x < cell.end; x += hn::Lanes(d)) hn::StoreU(id, d, row + x);
-      Credit(candidates[0].channel, band, cell, y, cell.begin, cell.end);
+  HWY_INLINE Cell CellAt(const GridAxis::Span& rows, const GridAxis::Span& columns) const {
+    const Point* top = &points_[rows.before * grid_width_];
+    const Point* bottom = &points_[rows.after * grid_width_];
+    return {rows,
+            columns,
+            {top + columns.before, top + columns.after, bottom + columns.before,
+             bottom + columns.after}};
+  }
+
+  HWY_INLINE void Paint(const Cell& cell) {
+    const auto [a, b, c, d] = cell.points;
+    if (((a->leader ^ b->leader) | (a->leader ^ c->leader) | (a->leader ^ d->leader)) == 0) {
+      Fill(cell);
       return;
     }
-    for (size_t x = cell.begin; x < cell.end; x += hn::Lanes(Floats())) {
-      Contest(candidates, &across_.fractions[x], down_.fractions[y], row + x);
+    const std::span<const int> candidates = FindCandidates(cell);
+    for (int x = cell.columns.begin; x < cell.columns.end; x += hn::Lanes(Floats())) {
+      const bool tall = cell.rows.end - cell.rows.begin > kRowsWorthPruning;
+      Contest(cell, tall ? Prune(cell, candidates, x) : candidates, x);
     }
-    for (int begin = cell.begin, end = begin; begin < cell.end; begin = end) {
-      while (end < cell.end && row[end] == row[begin]) ++end;
-      Credit(row[begin] - 1, band, cell, y, begin, end);
+  }
+
+  // May run past the cell, into pixels that are painted later, but not past the row.
+  template <class D>
+  HWY_INLINE void StoreIds(D d, hn::Vec<D> ids, int x, int y) {
+    const size_t room = mask_.width() - x;
+    if (HWY_LIKELY(room >= hn::Lanes(d))) {
+      hn::StoreU(ids, d, mask_.at(x, y));
+      return;
     }
+    uint16_t padded[GridAxis::kSlack];
+    hn::StoreU(ids, d, padded);
+    std::copy_n(padded, room, mask_.at(x, y));
+  }
+
+  // For a cell with one leader at every corner.
+  HWY_INLINE void Fill(const Cell& cell) {
+    const auto& [rows, columns, points] = cell;
+    const hn::CappedTag<uint16_t, GridAxis::kSlack> d;
+    const auto id = hn::Set(d, points[0]->leader + 1);
+    for (int y = rows.begin; y < rows.end; ++y) {
+      for (int x = columns.begin; x < columns.end; x += hn::Lanes(d)) StoreIds(d, id, x, y);
+    }
+    const int width = columns.end - columns.begin;
+    const int height = rows.end - rows.begin;
+    const double right = across_.fraction_sums[columns.end] - across_.fraction_sums[columns.begin];
+    const double down = down_.fraction_sums[rows.end] - down_.fraction_sums[rows.begin];
+    const double top = points[0]->probability * (width - right) + points[1]->probability * right;
+    const double bottom = points[2]->probability * (width - right) + points[3]->probability * right;
+    Territory& territory = territories_[points[0]->leader];
+    territory.area += width * height;
+    territory.probability += top * (height - down) + bottom * down;
+  }
+
+  // A value inside a cell is an average of its corners, so a channel cannot win if at all four it
+  // is below every channel that leads at one. Gives the others, in order.
+  HWY_INLINE std::span<const int> FindCandidates(const Cell& cell) {
+    const Floats d;
+    Corners floors = cell.Read(cell.points[0]->leader);
+    for (int k = 1; k < 4; ++k) {
+      const Corners rival = cell.Read(cell.points[k]->leader);
+      for (int i = 0; i < 4; ++i) floors[i] = std::min(floors[i], rival[i]);
+    }
+    size_t count = 0;
+    for (size_t word = 0; word < channels_; word += 64) {
+      uint64_t open = 0;
+      const size_t in_word = std::min<size_t>(64, channels_ - word);
+      for (size_t i = 0; i < in_word; i += hn::Lanes(d)) {
+        const auto reaches = [&](int k) HWY_ATTR {
+          return hn::Ge(Channels(*cell.points[k], word + i), hn::Set(d, floors[k]));
+        };
+        uint8_t bytes[8] = {};
+        hn::StoreMaskBits(d, hn::Or(hn::Or(reaches(0), reaches(1)), hn::Or(reaches(2), reaches(3))),
+                          bytes);
+        open |= static_cast<uint64_t>(bytes[0] | bytes[1] << 8) << i;
+      }
+      for (open &= ~uint64_t{0} >> (64 - in_word); open != 0; open &= open - 1) {
+        candidates_[count++] = static_cast<int>(word) + std::countr_zero(open);
+      }
+    }
+    return {candidates_.data(), count};
   }
 
   static HWY_INLINE Vector Mix(Vector a, Vector b, Vector share_of_b) {
     return hn::Add(hn::Mul(a, hn::Sub(hn::Set(Floats(), 1), share_of_b)), hn::Mul(b, share_of_b));
   }
 
-  static HWY_INLINE void Contest(std::span<const Candidate> candidates, const float* across,
-                                 float down, uint16_t* ids) {
+  static HWY_INLINE Vector Mix(float a, float b, Vector share_of_b) {
+    return Mix(hn::Set(Floats(), a), hn::Set(Floats(), b), share_of_b);
+  }
+
+  static HWY_INLINE hn::Mask<Floats> ColumnsOf(const Cell& cell, int x) {
+    return hn::FirstN(Floats(), std::min<size_t>(cell.columns.end - x, hn::Lanes(Floats())));
+  }
+
+  static HWY_INLINE Corners Probabilities(const Cell& cell, int channel) {
+    Corners corners = cell.Read(channel);
+    for (int k = 0; k < 4; ++k) corners[k] -= cell.points[k]->largest;
+    const hn::CappedTag<float, 4> d;
+    for (size_t k = 0; k < 4; k += hn::Lanes(d)) {
+      hn::StoreU(Decay(hn::LoadU(d, &corners[k])), d, &corners[k]);
+    }
+    for (int k = 0; k < 4; ++k) corners[k] *= cell.points[k]->probability;
+    return corners;
+  }
+
+  // Down a column a value is linear, so a channel cannot win there if it is below another in both
+  // the first row and the last. Gives those that may win in a vector of columns from `x` on.
+  HWY_INLINE std::span<const int> Prune(const Cell& cell, std::span<const int> candidates, int x) {
     const Floats d;
-    const Vector right = hn::LoadU(d, across);
-    Vector best = hn::Set(d, kLowest);
-    Vector winner = hn::Set(d, 1);
-    for (const auto& [channel, corners] : candidates) {
-      const Vector top = Mix(hn::Set(d, corners[0]), hn::Set(d, corners[1]), right);
-      const Vector bottom = Mix(hn::Set(d, corners[2]), hn::Set(d, corners[3]), right);
-      const Vector value = Mix(top, bottom, hn::Set(d, down));
-      const auto better = hn::Gt(value, best);
-      best = hn::IfThenElse(better, value, best);
-      winner = hn::IfThenElse(better, hn::Set(d, static_cast<float>(channel + 1)), winner);
+    const Vector right = hn::LoadU(d, &across_.fractions[x]);
+    // Shifted by `side` times a margin that is well above any rounding.
+    const auto ends = [&](int channel, float side, Vector& first, Vector& last) HWY_ATTR {
+      const auto [a, b, c, e] = cell.Read(channel);
+      const float margin = side * 1e-6F * (std::abs(a) + std::abs(b) + std::abs(c) + std::abs(e));
+      const Vector top = Mix(a + margin, b + margin, right);
+      const Vector bottom = Mix(c + margin, e + margin, right);
+      first = Mix(top, bottom, hn::Set(d, down_.fractions[cell.rows.begin]));
+      last = Mix(top, bottom, hn::Set(d, down_.fractions[cell.rows.end - 1]));
+    };
+    // Per column, both ends of the channel that leads in the first row, and of that in the last.
+    Vector upper_first = hn::Set(d, kLowest);
+    Vector upper_last = upper_first;
+    Vector lower_first = upper_first;
+    Vector lower_last = upper_first;
+    Vector first = upper_first;
+    Vector last = upper_first;
+    for (const int channel : candidates) {
+      ends(channel, -1, first, last);
+      upper_last = hn::IfThenElse(hn::Gt(first, upper_first), last, upper_last);
+      upper_first = hn::Max(first, upper_first);
+      lower_first = hn::IfThenElse(hn::Gt(last, lower_last), first, lower_first);
+      lower_last = hn::Max(last, lower_last);
+    }
+    const auto outside = hn::Not(ColumnsOf(cell, x));
+    size_t count = 0;
+    for (const int channel : candidates) {
+      ends(channel, 1, first, last);
+      const auto beaten = hn::Or(hn::And(hn::Lt(first, upper_first), hn::Lt(last, upper_last)),
+                                 hn::And(hn::Lt(first, lower_first), hn::Lt(last, lower_last)));
+      survivors_[count] = channel;
+      count += !hn::AllTrue(d, hn::Or(beaten, outside));
+    }
+    return {survivors_.data(), count};
+  }
+
+  // Decides a vector of the cell's columns, from `x` on.
+  HWY_INLINE void Contest(const Cell& cell, std::span<const int> candidates, int x) {
+    const Floats d;
+    const hn::RebindToSigned<Floats> ints;
+    const int height = cell.rows.end - cell.rows.begin;
+    const float* down = &down_.fractions[cell.rows.begin];
+    const Vector right = hn::LoadU(d, &across_.fractions[x]);
+    HWY_ALIGN float best[kMaxRows][GridAxis::kSlack];
+    HWY_ALIGN int32_t winners[kMaxRows][GridAxis::kSlack];
+    for (const int channel : candidates) {
+      const Corners corners = cell.Read(channel);
+      const Vector top = Mix(corners[0], corners[1], right);
+      const Vector bottom = Mix(corners[2], corners[3], right);
+      for (int y = 0; y < height; ++y) {
+        Vector value = Mix(top, bottom, hn::Set(d, down[y]));
+        auto id = hn::Set(ints, channel + 1);
+        if (channel != candidates.front()) {
+          const auto better = hn::Gt(value, hn::Load(d, best[y]));
+          value = hn::IfThenElse(better, value, hn::Load(d, best[y]));
+          id = hn::IfThenElse(hn::RebindMask(ints, better), id, hn::Load(ints, winners[y]));
+        }
+        hn::Store(value, d, best[y]);
+        hn::Store(id, ints, winners[y]);
+      }
     }
     const hn::Rebind<uint16_t, Floats> narrow;
-    hn::StoreU(hn::DemoteTo(narrow, hn::ConvertTo(hn::RebindToSigned<Floats>(), winner)), narrow,
-               ids);
+    for (int y = 0; y < height; ++y) {
+      StoreIds(narrow, hn::DemoteTo(narrow, hn::Load(ints, winners[y])), x, cell.rows.begin + y);
+    }
+
+    const auto inside = ColumnsOf(cell, x);
+    for (const int channel : candidates) {
+      size_t area = 0;
+      Vector above = hn::Zero(d);  // Per column, the top corners' share in the pixels that it won.
+      Vector below = hn::Zero(d);
+      for (int y = 0; y < height; ++y) {
+        const auto won = hn::And(inside, hn::RebindMask(d, hn::Eq(hn::Load(ints, winners[y]),
+                                                                  hn::Set(ints, channel + 1))));
+        area += hn::CountTrue(d, won);
+        above = hn::Add(above, hn::IfThenElseZero(won, hn::Set(d, 1 - down[y])));
+        below = hn::Add(below, hn::IfThenElseZero(won, hn::Set(d, down[y])));
+      }
+      territories_[channel].area += area;
+      if (!logits_ || area == 0) continue;
+      const Corners p = Probabilities(cell, channel);
+      const Vector sums =
+          hn::Add(hn::Mul(above, Mix(p[0], p[1], right)), hn::Mul(below, Mix(p[2], p[3], right)));
+      territories_[channel].probability += hn::GetLane(hn::SumOfLanes(d, sums));
+    }
   }
 
-  // Gives pixels [begin, end) of a row to `channel`. Its weight is linear along them.
-  HWY_INLINE void Credit(int channel, const GridAxis::Span& band, const GridAxis::Span& cell, int y,
-                         int begin, int end) {
-    Territory& territory = territories_[channel];
-    territory.area += end - begin;
-    if (!weights_) return;
-    const Corners corners = Read(weights_, PointsOf(band, cell), channel);
-    const double left = corners[0] + (corners[2] - corners[0]) * down_.fractions[y];
-    const double right = corners[1] + (corners[3] - corners[1]) * down_.fractions[y];
-    territory.weight += left * (end - begin) + (right - left) * (across_.fraction_sums[end] -
-                                                                 across_.fraction_sums[begin]);
-  }
-
-  const float* values_;
-  const float* weights_;
+  std::span<const float> values_;
+  bool logits_;
   size_t channels_;
-  int grid_width_;
+  size_t grid_width_;
   GridAxis across_;
   GridAxis down_;
   Mask& mask_;
-  std::vector<int> leaders_;  // The largest channel at each grid point.
+  std::vector<Point> points_;
   std::vector<Territory> territories_;
-  std::vector<Candidate> candidates_;    // Of the current band, cell after cell.
-  std::vector<size_t> first_candidate_;  // Per cell, and one past the last.
+  std::vector<int> candidates_;  // Of the current cell.
+  std::vector<int> survivors_;   // Of those, in the current columns.
 };
 
-std::vector<Territory> Upsample(const HostTensor& values, const HostTensor* weights, Mask& mask) {
-  return Upsampler(values, weights, mask).Run();
+std::vector<Territory> Upsample(const HostTensor& values, Values kind, Mask& mask) {
+  return Upsampler(values, kind, mask).Run();
 }
 
 }  // namespace
@@ -304,9 +435,8 @@ HostTensor Sigmoid(const HostTensor& logits) {
   return result;
 }
 
-std::vector<Territory> UpsampleArgmax(const HostTensor& values, const HostTensor* weights,
-                                      Mask& mask) {
-  return HWY_DYNAMIC_DISPATCH(Upsample)(values, weights, mask);
+std::vector<Territory> UpsampleArgmax(const HostTensor& values, Values kind, Mask& mask) {
+  return HWY_DYNAMIC_DISPATCH(Upsample)(values, kind, mask);
 }
 
 }  // namespace tessera

@@ -14,17 +14,18 @@ bool AllFinite(const HostTensor& values);
 HostTensor Softmax(const HostTensor& logits);
 HostTensor Sigmoid(const HostTensor& logits);
 
+enum class Values : uint8_t { kPlain, kLogits };
+
 // What one channel won.
 struct Territory {
   int64_t area = 0;
-  double weight = 0;  // Summed over the area.
+  double probability = 0;  // Summed over the area.
 };
 
 // Resizes every channel to the mask's size, bilinearly with half-pixel centres as PyTorch does, and
 // writes for each pixel 1 + the first channel that is largest there. The resized channels are never
-// stored, and only those that can win between four grid points are computed. `weights`, if given,
-// has the shape of `values` and is resized alike. Returns a territory per channel.
-std::vector<Territory> UpsampleArgmax(const HostTensor& values, const HostTensor* weights,
-                                      Mask& mask);
+// stored, and only those that can win between four grid points are computed. For logits, a
+// territory also sums their softmax, resized alike. Returns a territory per channel.
+std::vector<Territory> UpsampleArgmax(const HostTensor& values, Values kind, Mask& mask);
 
 }  // namespace tessera

@@ -26,7 +26,7 @@ int64_t ClaimedArea(const HostTensor& strengths, int channel, Mask& scratch) {
     contest.row(i)[0] = strengths.row(i)[channel];
     contest.row(i)[1] = kMaskThreshold;
   }
-  return UpsampleArgmax(contest, nullptr, scratch)[0].area;
+  return UpsampleArgmax(contest, Values::kPlain, scratch)[0].area;
 }
 
 }  // namespace
@@ -68,14 +68,13 @@ absl::StatusOr<DetectResponse> Detections(std::vector<KeptQuery> queries, const 
 absl::StatusOr<SegmentResponse> SemanticSegments(const HostTensor& logits, ImageSize source,
                                                  std::span<const std::string> names) {
   TESSERA_RETURN_IF_ERROR(CheckFinite(logits));
-  const HostTensor probabilities = Softmax(logits);
   Mask mask(source);
-  const std::vector<Territory> territories = UpsampleArgmax(logits, &probabilities, mask);
+  const std::vector<Territory> territories = UpsampleArgmax(logits, Values::kLogits, mask);
   SegmentResponse response{source.width, source.height, EncodePng(mask)};
   for (int label = 0; label < logits.channels(); ++label) {
-    const auto [area, weight] = territories[label];
+    const auto [area, probability] = territories[label];
     if (area == 0) continue;
-    const auto score = static_cast<float>(weight / static_cast<double>(area));
+    const auto score = static_cast<float>(probability / static_cast<double>(area));
     response.segments.push_back({label + 1, {label, names[label], score}, area});
   }
   return response;
@@ -103,7 +102,7 @@ absl::StatusOr<SegmentResponse> PanopticSegments(std::span<const KeptQuery> quer
   }
   std::vector<int64_t> claimed(count);
   for (int k = 0; k < count; ++k) claimed[k] = ClaimedArea(strengths, k, mask);
-  const std::vector<Territory> won = UpsampleArgmax(strengths, nullptr, mask);
+  const std::vector<Territory> won = UpsampleArgmax(strengths, Values::kPlain, mask);
 
   std::vector<uint16_t> segment_ids(count + 1);  // By the mask's value.
   for (int k = 0; k < count; ++k) {

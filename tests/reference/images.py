@@ -41,10 +41,12 @@ def encode(image, kind, **options):
     return out.getvalue()
 
 
-def png(width, height, depth, colour_type, rows, **chunks):
-    """For the kinds that Pillow cannot write."""
+def png(width, height, depth, colour_type, rows, filters=1, **chunks):
+    """For the kinds that Pillow cannot write. Rows take the first `filters` types in turn."""
     header = struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0)
-    data = zlib.compress(b"".join(b"\0" + row.tobytes() for row in rows))
+    data = zlib.compress(
+        b"".join(bytes([y % filters]) + row.tobytes() for y, row in enumerate(rows))
+    )
     late = {"eXIf": chunks.pop("eXIf")} if "eXIf" in chunks else {}
     file = b"\x89PNG\r\n\x1a\n"
     for name, body in {"IHDR": header, **chunks, "IDAT": data, **late, "IEND": b""}.items():
@@ -95,6 +97,9 @@ def files():
         "one_bit.png": encode(small.convert("1"), "PNG"),
         "ramp16.png": png(256, 1, 16, 0, ramp),
         "rgb16.png": png(7, 13, 16, 2, words.astype(">u2")),
+        "rgb_filters.png": png(21, 13, 8, 2, values, filters=5),
+        "rgba_filters.png": png(21, 13, 8, 6, np.array(rgba), filters=5),
+        "bad_filter.png": png(21, 13, 8, 2, values, filters=6),
         "late_exif.png": png(21, 13, 8, 2, values, eXIf=exif(7, "<")),
         "lossy.webp": encode(smooth, "WEBP", exif=exif(8, "<")),
         "alpha.webp": encode(rgba, "WEBP", lossless=True),

@@ -155,6 +155,19 @@ std::string BlackPng(ImageSize size) {
   return EncodePng(image);
 }
 
+TEST(EncodePngTest, KeepsRunsOfEveryLengthAndEveryByte) {
+  Mask mask({600, 300});
+  for (int y = 0; y < mask.height(); ++y) {
+    for (int x = 0; x < mask.width(); ++x) {
+      // An odd row changes both bytes between runs, and an even one only the low byte.
+      *mask.at(x, y) = x / (y / 2 + 1) * (y % 2 == 0 ? 1 : 257);
+    }
+  }
+  const absl::StatusOr<Mask> decoded = DecodeMask(EncodePng(mask));
+  ASSERT_TRUE(decoded.ok()) << decoded.status();
+  EXPECT_TRUE(std::ranges::equal(decoded->samples(), mask.samples()));
+}
+
 TEST(DrawTest, OutlinesAndCaptionsBoxes) {
   const std::vector<DrawnBox> boxes = {{10, 20, 40, 35, 3, "cat"},
                                        {-1e30F, NAN, 1e30F, 1, 4, std::string(999, '\xFF')}};

@@ -167,7 +167,7 @@ double SlowBilinear(const HostTensor& grid, int channel, ImageSize size, int x, 
 void ExpectSlowArgmax(const HostTensor& values, ImageSize size) {
   const HostTensor weights = Softmax(values);
   Mask mask(size);
-  const std::vector<Territory> territories = UpsampleArgmax(values, &weights, mask);
+  const std::vector<Territory> territories = UpsampleArgmax(values, Values::kLogits, mask);
   std::vector<Territory> expected(values.channels());
   for (int i = 0; i < size.pixels(); ++i) {
     const auto resized = [&](const HostTensor& grid, int channel) {
@@ -178,19 +178,20 @@ void ExpectSlowArgmax(const HostTensor& values, ImageSize size) {
     const double best = resized(values, winner) + 1e-4;  // Positions are rounded to float32.
     for (int c = 0; c < values.channels(); ++c) ASSERT_LE(resized(values, c), best) << i;
     ++expected[winner].area;
-    expected[winner].weight += resized(weights, winner);
+    expected[winner].probability += resized(weights, winner);
   }
   for (int c = 0; c < values.channels(); ++c) {
     EXPECT_EQ(territories[c].area, expected[c].area);
-    EXPECT_NEAR(territories[c].weight, expected[c].weight, 1e-5 * expected[c].area);
+    EXPECT_NEAR(territories[c].probability, expected[c].probability, 1e-5 * expected[c].area);
   }
 }
 
 TEST(UpsampleArgmaxTest, AgreesWithResizingEveryChannel) {
   OnEveryInstructionSet([] {
     std::mt19937 random(4);
-    for (const int channels : {1, 2, 16, 19}) {
-      for (const ImageSize size : {ImageSize{1, 1}, {3, 2}, {9, 4}, {23, 11}, {170, 3}}) {
+    for (const int channels : {1, 2, 16, 19, 150}) {
+      for (const ImageSize size :
+           {ImageSize{1, 1}, {3, 2}, {9, 4}, {23, 11}, {170, 3}, {5, 150}, {200, 40}}) {
         ExpectSlowArgmax(RandomGrid({4, 9}, channels, channels == 16, random), size);
       }
     }
@@ -202,7 +203,7 @@ TEST(UpsampleArgmaxTest, FindsAChannelThatLeadsAtNoGridPointAndPrefersTheFirstOf
   const std::vector<float> values = {1, 0.6F, 0.6F, 0, 0, 0.6F, 0.6F, 1};
   Mask mask({4000, 3000});
   const std::vector<Territory> territories =
-      UpsampleArgmax(HostTensor::OfFloats(values, {1, 2}, 4), nullptr, mask);
+      UpsampleArgmax(HostTensor::OfFloats(values, {1, 2}, 4), Values::kPlain, mask);
   EXPECT_EQ(territories[1].area, 400 * 3000);
   EXPECT_EQ(territories[2].area, 0);
   EXPECT_EQ(*mask.at(2000, 2999), 2);
