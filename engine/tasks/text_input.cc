@@ -24,6 +24,10 @@ absl::StatusOr<Encoding> EncodeField(const Tokenizer& tokenizer, std::string_vie
 
 absl::StatusOr<std::vector<int32_t>> TokenizeText(const Tokenizer& tokenizer,
                                                   std::string_view text) {
+  if (text.size() > kMaxTokenizeBytes) {
+    return InvalidArgument("text has ", text.size(), " bytes, and the limit is ",
+                           kMaxTokenizeBytes);
+  }
   absl::StatusOr<Encoding> encoding = tokenizer.Encode(text, {.max_tokens = kMaxTokenizeTokens});
   if (!encoding.ok()) return InvalidArgument("text ", encoding.status().message());
   return std::move(encoding->ids);

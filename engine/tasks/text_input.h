@@ -20,6 +20,7 @@ inline constexpr size_t kMaxStops = 64;
 inline constexpr size_t kMaxStopBytes = 1024;
 inline constexpr int kMaxBeams = 32;
 inline constexpr int kMaxTokenizeTokens = 1 << 20;
+inline constexpr size_t kMaxTokenizeBytes = 4 << 20;
 
 // Refuses a list with no items or more than `limit`.
 absl::Status CheckCount(std::string_view field, size_t count, size_t limit);

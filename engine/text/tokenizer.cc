@@ -33,9 +33,12 @@ absl::StatusOr<TextIds> EncodeAtLeast(const TokenizerPipeline& pipeline, std::st
   constexpr size_t kUnsureTokens = 256;
   constexpr size_t kMinWindow = 16 << 10;
   constexpr size_t kBytesPerToken = 8;  // Twice what prose has.
+  // Without an end to the search, a huge text of few tokens would take seconds and gigabytes.
+  const size_t max_window = std::max<size_t>(4 << 20, 64 * wanted);
+  const size_t whole_from = text.size() > max_window ? text.size() : text.size() / 2;
   std::vector<int32_t> ids;
   for (size_t window = std::max(kMinWindow, (wanted + kUnsureTokens) * kBytesPerToken);
-       window < text.size() / 2; window *= 4) {
+       window < whole_from; window = std::min(4 * window, max_window)) {
     TESSERA_RETURN_IF_ERROR(pipeline.Encode(
         pipeline.truncate_left ? text.substr(CharacterStart(text, text.size() - window))
                                : text.substr(0, CharacterStart(text, window)),
@@ -44,6 +47,10 @@ absl::StatusOr<TextIds> EncodeAtLeast(const TokenizerPipeline& pipeline, std::st
       const auto unsure = pipeline.truncate_left ? ids.begin() : ids.end() - kUnsureTokens;
       ids.erase(unsure, unsure + kUnsureTokens);
       return TextIds{std::move(ids), false};
+    }
+    if (window == max_window) {
+      return InvalidArgument("has ", text.size(),
+                             " bytes, and the limit for a text of so few tokens is ", max_window);
     }
     ids.clear();
   }

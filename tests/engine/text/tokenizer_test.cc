@@ -177,6 +177,16 @@ TEST(TokenizerTest, StoppingEarlyGivesTheTokensOfTheWholeText) {
   }
 }
 
+TEST(TokenizerTest, ReadsOnlySoFarInSearchOfTokens) {
+  const Tokenizer tokenizer = Tiny("wordpiece");
+  const std::string blank(4 << 20, ' ');
+  EXPECT_TRUE(tokenizer.Encode(blank, {.max_tokens = 9}).ok());
+  EXPECT_THAT(tokenizer.Encode(blank + "a", {.max_tokens = 9, .truncate = true}),
+              FailsWith(absl::StatusCode::kInvalidArgument, "so few tokens is 4194304"));
+  EXPECT_TRUE(
+      tokenizer.Encode(Repeat("a ", 999) + blank, {.max_tokens = 9, .truncate = true}).ok());
+}
+
 // Each would take hours in quadratic time.
 TEST(TokenizerTest, HugeWordsSurviveARoundTrip) {
   const std::string word = Repeat("theer", 200000);
