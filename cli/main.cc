@@ -8,6 +8,7 @@
 #include "CLI/CLI.hpp"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
+#include "absl/synchronization/mutex.h"
 #include "cli/commands.h"
 #include "engine/base/log.h"
 #include "google/protobuf/descriptor.h"
@@ -432,4 +433,8 @@ class CommandLine {
 }  // namespace tessera
 
 // NOLINTNEXTLINE(bugprone-exception-escape): CLI11 throws here only if the flags above clash.
-int main(int argc, char** argv) { return tessera::CommandLine(argv[0]).Run(argc, argv); }
+int main(int argc, char** argv) {
+  // Distributions build Abseil with this debugging aid on. It takes a global lock for every lock.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  return tessera::CommandLine(argv[0]).Run(argc, argv);
+}

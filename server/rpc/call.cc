@@ -52,13 +52,13 @@ Call::~Call() {
 absl::Status Call::Admit() {
   TESSERA_ASSIGN_OR_RETURN(const Registry* registry, gate_.Enter(info_.request_bytes));
   entered_ = true;
+  TESSERA_RETURN_IF_ERROR(info_.refusal);
   const std::span<const Candidate> candidates = registry->candidates();
   TESSERA_ASSIGN_OR_RETURN(const size_t index, info_.model.empty()
                                                    ? ChooseModel(candidates, info_.task)
                                                    : FindModel(candidates, info_.model));
   model_ = &registry->models()[index];
   TESSERA_RETURN_IF_ERROR(CheckTask(candidates[index], info_.task));
-  TESSERA_RETURN_IF_ERROR(info_.refusal);
   TESSERA_ASSIGN_OR_RETURN(job_, model_->scheduler->Admit(*model_->queue, info_.timeout));
   return absl::OkStatus();
 }

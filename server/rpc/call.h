@@ -53,7 +53,7 @@ class Call {
   using Work = absl::AnyInvocable<void(const ServedModel&, const std::shared_ptr<Job>&)>;
   using Fail = absl::AnyInvocable<void(absl::Status)>;
 
-  // `info.model` must live until Start returns.
+  // `info.model` must live until Start has queued the call.
   Call(Gate& gate, Metrics& metrics, CallInfo info)
       : gate_(gate), metrics_(metrics), info_(std::move(info)) {}
   ~Call();

@@ -8,22 +8,32 @@
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
+#include "server/rpc/heartbeat.h"
 #include "server/rpc/reactors.h"
+#include "server/rpc/request_parser.h"
 #include "tessera/v1/inference.grpc.pb.h"
 
 namespace tessera {
 namespace {
 
+using Bytes = grpc::ByteBuffer;
 using Context = grpc::CallbackServerContext;
 
-template <typename RequestMessage>
-CallInfo InfoOf(const Context& context, const RequestMessage& request, std::optional<Task> task) {
-  CallInfo info{.model = request.model(), .task = task, .request_bytes = request.ByteSizeLong()};
-  if (context.deadline() != std::chrono::system_clock::time_point::max()) {
-    info.timeout = absl::FromChrono(context.deadline()) - absl::Now();
-  }
-  if constexpr (requires { CheckLists(request); }) info.refusal = CheckLists(request);
-  return info;
+// gRPC makes the buffer for this one call. Taking its bytes frees them while the call waits.
+absl::Status Parse(const Bytes* wire, google::protobuf::Message& request) {
+  return ParseRequest(*const_cast<Bytes*>(wire), request);
+}
+
+Task TaskOf(const v1::TranslateRequest& /*request*/, const Gate& /*gate*/) {
+  return Task::kTranslate;
+}
+Task TaskOf(const v1::GenerateRequest& /*request*/, const Gate& /*gate*/) {
+  return Task::kGenerate;
+}
+Task TaskOf(const v1::DetectRequest& /*request*/, const Gate& /*gate*/) { return Task::kDetect; }
+Task TaskOf(const v1::SegmentRequest& /*request*/, const Gate& /*gate*/) { return Task::kSegment; }
+std::nullopt_t TaskOf(const v1::TokenizeRequest& /*request*/, const Gate& /*gate*/) {
+  return std::nullopt;
 }
 
 // The first input that is a text or an image decides.
@@ -40,8 +50,11 @@ Task TaskOf(const v1::ClassifyRequest& request, const Gate& gate) {
   return images ? Task::kClassifyImage : Task::kClassifyText;
 }
 
-absl::Status DescribeModels(const Gate& gate, const std::string& name,
-                            v1::ListModelsResponse& response) {
+absl::Status DescribeModels(const Gate& gate, const Bytes* wire, Bytes& reply) {
+  v1::ListModelsRequest request;
+  TESSERA_RETURN_IF_ERROR(Parse(wire, request));
+  const std::string& name = request.model();
+  v1::ListModelsResponse response;
   TESSERA_ASSIGN_OR_RETURN(const Registry* registry, gate.registry());
   const std::span<const Candidate> candidates = registry->candidates();
   if (!name.empty()) TESSERA_RETURN_IF_ERROR(FindModel(candidates, name).status());
@@ -50,86 +63,110 @@ absl::Status DescribeModels(const Gate& gate, const std::string& name,
     const absl::StatusOr<size_t> chosen = ChooseModel(candidates, candidates[i].tasks.front());
     Describe(registry->models()[i], chosen.ok() && *chosen == i, *response.add_models());
   }
+  Serialize(response, reply);
   return absl::OkStatus();
 }
 
+// Every method takes and gives bytes, so that ParseRequest sees them before protobuf does.
+template <template <typename> typename... Methods>
+struct WithMethods : v1::Inference::Service {};
+template <template <typename> typename First, template <typename> typename... Rest>
+struct WithMethods<First, Rest...> : First<WithMethods<Rest...>> {};
+
+using RawService = WithMethods<
+    v1::Inference::WithRawCallbackMethod_Translate, v1::Inference::WithRawCallbackMethod_Generate,
+    v1::Inference::WithRawCallbackMethod_GenerateStream,
+    v1::Inference::WithRawCallbackMethod_Classify, v1::Inference::WithRawCallbackMethod_Detect,
+    v1::Inference::WithRawCallbackMethod_Segment, v1::Inference::WithRawCallbackMethod_Tokenize,
+    v1::Inference::WithRawCallbackMethod_ListModels>;
+
 // Handlers run on gRPC's threads, so they only admit the call; a worker does the rest.
-class InferenceService final : public v1::Inference::CallbackService {
+class InferenceService final : public RawService {
  public:
+  using Reactor = grpc::ServerUnaryReactor;
+
   InferenceService(Gate& gate, Metrics& metrics, absl::Duration stall_timeout)
       : gate_(gate), metrics_(metrics), pump_(stall_timeout) {}
 
-  grpc::ServerUnaryReactor* Translate(Context* context, const v1::TranslateRequest* request,
-                                      v1::TranslateResponse* response) override {
-    return Forward(*context, *request, Task::kTranslate, &ServedModel::Translate, *response);
+  Reactor* Translate(Context* context, const Bytes* wire, Bytes* reply) override {
+    return Forward<v1::TranslateRequest, v1::TranslateResponse>(*context, wire, *reply,
+                                                                &ServedModel::Translate);
   }
 
-  grpc::ServerUnaryReactor* Generate(Context* context, const v1::GenerateRequest* request,
-                                     v1::GenerateResponse* response) override {
-    return Unary<GenerateResponse>(InfoOf(*context, *request, Task::kGenerate), *response,
-                                   [request](const ServedModel& model, const auto& job, auto done) {
-                                     model.Generate(FromMessage(*request), {}, job, done);
-                                   });
-  }
-
-  grpc::ServerWriteReactor<v1::GenerateResponse>* GenerateStream(
-      Context* context, const v1::GenerateRequest* request) override {
-    auto* reactor = new GenerateReactor(
-        gate_, metrics_, InfoOf(*context, *request, Task::kGenerate), *context, pump_);
-    reactor->Start(*request);
-    return reactor;
-  }
-
-  grpc::ServerUnaryReactor* Classify(Context* context, const v1::ClassifyRequest* request,
-                                     v1::ClassifyResponse* response) override {
-    return Forward(*context, *request, TaskOf(*request, gate_), &ServedModel::Classify, *response);
-  }
-
-  grpc::ServerUnaryReactor* Detect(Context* context, const v1::DetectRequest* request,
-                                   v1::DetectResponse* response) override {
-    return Forward(*context, *request, Task::kDetect, &ServedModel::Detect, *response);
-  }
-
-  grpc::ServerUnaryReactor* Segment(Context* context, const v1::SegmentRequest* request,
-                                    v1::SegmentResponse* response) override {
-    return Forward(*context, *request, Task::kSegment, &ServedModel::Segment, *response);
-  }
-
-  grpc::ServerUnaryReactor* Tokenize(Context* context, const v1::TokenizeRequest* request,
-                                     v1::TokenizeResponse* response) override {
-    return Unary<std::vector<int32_t>>(
-        InfoOf(*context, *request, std::nullopt), *response,
-        [request](const ServedModel& model, const auto& /*job*/, auto done) {
-          done(model.Tokenize(request->text()));
+  Reactor* Generate(Context* context, const Bytes* wire, Bytes* reply) override {
+    return Unary<v1::GenerateRequest, v1::GenerateResponse, GenerateResponse>(
+        *context, wire, *reply,
+        [](auto request, const ServedModel& model, const auto& job, auto done) {
+          model.Generate(FromMessage(std::move(request)), {}, job, done);
         });
   }
 
-  grpc::ServerUnaryReactor* ListModels(Context* context, const v1::ListModelsRequest* request,
-                                       v1::ListModelsResponse* response) override {
-    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    reactor->Finish(ToGrpcStatus(DescribeModels(gate_, request->model(), *response)));
+  grpc::ServerWriteReactor<Bytes>* GenerateStream(Context* context, const Bytes* wire) override {
+    auto request = std::make_unique<v1::GenerateRequest>();
+    auto* reactor =
+        new GenerateReactor(gate_, metrics_, Receive(*context, wire, *request), *context, pump_);
+    reactor->Start(std::move(request));
+    return reactor;
+  }
+
+  Reactor* Classify(Context* context, const Bytes* wire, Bytes* reply) override {
+    return Forward<v1::ClassifyRequest, v1::ClassifyResponse>(*context, wire, *reply,
+                                                              &ServedModel::Classify);
+  }
+
+  Reactor* Detect(Context* context, const Bytes* wire, Bytes* reply) override {
+    return Forward<v1::DetectRequest, v1::DetectResponse>(*context, wire, *reply,
+                                                          &ServedModel::Detect);
+  }
+
+  Reactor* Segment(Context* context, const Bytes* wire, Bytes* reply) override {
+    return Forward<v1::SegmentRequest, v1::SegmentResponse>(*context, wire, *reply,
+                                                            &ServedModel::Segment);
+  }
+
+  Reactor* Tokenize(Context* context, const Bytes* wire, Bytes* reply) override {
+    return Unary<v1::TokenizeRequest, v1::TokenizeResponse, std::vector<int32_t>>(
+        *context, wire, *reply,
+        [](const auto& request, const ServedModel& model, const auto& /*job*/, auto done) {
+          done(model.Tokenize(request.text()));
+        });
+  }
+
+  Reactor* ListModels(Context* context, const Bytes* wire, Bytes* reply) override {
+    Reactor* reactor = context->DefaultReactor();
+    reactor->Finish(ToGrpcStatus(DescribeModels(gate_, wire, *reply)));
     return reactor;
   }
 
  private:
-  template <typename Response, typename ResponseMessage, typename Work>
-  grpc::ServerUnaryReactor* Unary(const CallInfo& info, ResponseMessage& response, Work work) {
-    auto* reactor = new UnaryReactor(gate_, metrics_, info);
-    reactor->Start<Response>(response, work);
+  template <typename RequestMessage>
+  CallInfo Receive(const Context& context, const Bytes* wire, RequestMessage& request) const {
+    CallInfo info{.request_bytes = wire->Length()};
+    info.refusal = Parse(wire, request);
+    info.model = request.model();
+    info.task = TaskOf(request, gate_);
+    if (context.deadline() != std::chrono::system_clock::time_point::max()) {
+      info.timeout = absl::FromChrono(context.deadline()) - absl::Now();
+    }
+    return info;
+  }
+
+  template <typename RequestMessage, typename ResponseMessage, typename Response, typename Work>
+  Reactor* Unary(const Context& context, const Bytes* wire, Bytes& reply, Work work) {
+    auto request = std::make_unique<RequestMessage>();
+    auto* reactor = new UnaryReactor(gate_, metrics_, Receive(context, wire, *request));
+    reactor->Start<Response, ResponseMessage>(std::move(request), reply, work);
     return reactor;
   }
 
-  template <typename RequestMessage, typename Request, typename Response, typename ResponseMessage>
-  grpc::ServerUnaryReactor* Forward(const Context& context, const RequestMessage& request,
-                                    Task task,
-                                    void (ServedModel::*method)(const Request&,
-                                                                const std::shared_ptr<Job>&,
-                                                                Callback<Response>) const,
-                                    ResponseMessage& response) {
-    return Unary<Response>(
-        InfoOf(context, request, task), response,
-        [&request, method](const ServedModel& model, const auto& job, auto done) {
-          (model.*method)(FromMessage(request), job, done);
+  template <typename RequestMessage, typename ResponseMessage, typename Request, typename Response>
+  Reactor* Forward(const Context& context, const Bytes* wire, Bytes& reply,
+                   void (ServedModel::*method)(const Request&, const std::shared_ptr<Job>&,
+                                               Callback<Response>) const) {
+    return Unary<RequestMessage, ResponseMessage, Response>(
+        context, wire, reply,
+        [method](auto request, const ServedModel& model, const auto& job, auto done) {
+          (model.*method)(FromMessage(std::move(request)), job, done);
         });
   }
 
@@ -147,6 +184,7 @@ struct GrpcServer::State {
   InferenceService service;
   std::unique_ptr<grpc::Server> server;
   int port = 0;
+  std::optional<Heartbeat> heartbeat;
 };
 
 GrpcServer::GrpcServer(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -176,10 +214,14 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const std::string&
   }
   std::unique_ptr<GrpcServer> server(new GrpcServer(std::move(state)));
   server->SetServing(false);
+  server->state_->heartbeat.emplace(server->InProcessChannel());
   return server;
 }
 
-GrpcServer::~GrpcServer() { state_->server->Shutdown(std::chrono::system_clock::now()); }
+GrpcServer::~GrpcServer() {
+  state_->heartbeat.reset();
+  state_->server->Shutdown(std::chrono::system_clock::now());
+}
 
 int GrpcServer::port() const { return state_->port; }
 

@@ -1,6 +1,7 @@
 #include "server/rpc/messages.h"
 
-#include "engine/tasks/text_input.h"
+#include <iterator>
+#include <utility>
 
 namespace tessera {
 namespace {
@@ -8,6 +9,16 @@ namespace {
 template <typename T>
 std::optional<T> If(bool present, const T& value) {
   return present ? std::optional<T>(value) : std::nullopt;
+}
+
+std::vector<std::string> Take(google::protobuf::RepeatedPtrField<std::string>& list) {
+  return {std::make_move_iterator(list.begin()), std::make_move_iterator(list.end())};
+}
+
+// Takes what an optional field's `release_` method gives.
+std::optional<std::string> Take(std::string* released) {
+  const std::unique_ptr<std::string> text(released);
+  return text ? std::optional(std::move(*text)) : std::nullopt;
 }
 
 v1::FinishReason ToMessage(FinishReason reason) {
@@ -27,27 +38,10 @@ void FillLabel(Label label, Labelled& message) {
   message.set_score(label.score);
 }
 
-absl::Status CheckList(std::string_view field, size_t count, size_t limit) {
-  return count > limit ? CheckCount(field, count, limit) : absl::OkStatus();
-}
-
 }  // namespace
 
-absl::Status CheckLists(const v1::TranslateRequest& message) {
-  return CheckList("texts", message.texts_size(), kMaxTexts);
-}
-
-absl::Status CheckLists(const v1::GenerateRequest& message) {
-  TESSERA_RETURN_IF_ERROR(CheckList("messages", message.messages_size(), kMaxMessages));
-  return CheckList("stop", message.stop_size(), kMaxStops);
-}
-
-absl::Status CheckLists(const v1::ClassifyRequest& message) {
-  return CheckList("inputs", message.inputs_size(), kMaxTexts);
-}
-
-TranslateRequest FromMessage(const v1::TranslateRequest& message) {
-  return {.texts = {message.texts().begin(), message.texts().end()},
+TranslateRequest FromMessage(v1::TranslateRequest message) {
+  return {.texts = Take(*message.mutable_texts()),
           .source_language = message.source_language(),
           .target_language = message.target_language(),
           .beam_size = If(message.has_beam_size(), message.beam_size()),
@@ -56,9 +50,9 @@ TranslateRequest FromMessage(const v1::TranslateRequest& message) {
           .truncate = message.truncate()};
 }
 
-GenerateRequest FromMessage(const v1::GenerateRequest& message) {
+GenerateRequest FromMessage(v1::GenerateRequest message) {
   GenerateRequest request{
-      .prompt = If(message.has_prompt(), message.prompt()),
+      .prompt = Take(message.release_prompt()),
       .max_tokens = If(message.has_max_tokens(), message.max_tokens()),
       .temperature = If(message.has_temperature(), message.temperature()),
       .top_k = If(message.has_top_k(), message.top_k()),
@@ -66,36 +60,40 @@ GenerateRequest FromMessage(const v1::GenerateRequest& message) {
       .min_p = If(message.has_min_p(), message.min_p()),
       .repetition_penalty = If(message.has_repetition_penalty(), message.repetition_penalty()),
       .seed = If(message.has_seed(), message.seed()),
-      .stop = {message.stop().begin(), message.stop().end()},
+      .stop = Take(*message.mutable_stop()),
       .beam_size = If(message.has_beam_size(), message.beam_size()),
       .ignore_eos = message.ignore_eos(),
       .logprobs = message.logprobs(),
       .prompt_logprobs = message.prompt_logprobs(),
       .truncate = message.truncate(),
       .cache_salt = message.cache_salt()};
-  for (const v1::ChatMessage& turn : message.messages()) {
-    request.messages.push_back({.role = turn.role(), .content = turn.content()});
+  for (v1::ChatMessage& turn : *message.mutable_messages()) {
+    request.messages.push_back(
+        {.role = turn.role(), .content = std::move(*turn.mutable_content())});
   }
   return request;
 }
 
-ClassifyRequest FromMessage(const v1::ClassifyRequest& message) {
+ClassifyRequest FromMessage(v1::ClassifyRequest message) {
   ClassifyRequest request{.top_k = If(message.has_top_k(), message.top_k()),
                           .max_patches = If(message.has_max_patches(), message.max_patches()),
                           .truncate = message.truncate()};
-  for (const v1::ClassifyInput& input : message.inputs()) {
-    request.inputs.push_back({.text = If(input.has_text(), input.text()),
-                              .text_pair = If(input.has_text_pair(), input.text_pair()),
-                              .image = If(input.has_image(), input.image())});
+  for (v1::ClassifyInput& input : *message.mutable_inputs()) {
+    request.inputs.push_back({.text = Take(input.release_text()),
+                              .text_pair = Take(input.release_text_pair()),
+                              .image = Take(input.release_image())});
   }
   return request;
 }
 
-DetectRequest FromMessage(const v1::DetectRequest& message) {
-  return {.image = message.image(), .threshold = If(message.has_threshold(), message.threshold())};
+DetectRequest FromMessage(v1::DetectRequest message) {
+  return {.image = std::move(*message.mutable_image()),
+          .threshold = If(message.has_threshold(), message.threshold())};
 }
 
-SegmentRequest FromMessage(const v1::SegmentRequest& message) { return {.image = message.image()}; }
+SegmentRequest FromMessage(v1::SegmentRequest message) {
+  return {.image = std::move(*message.mutable_image())};
+}
 
 void Fill(TranslateResponse response, v1::TranslateResponse& message) {
   for (Translation& translation : response.translations) {

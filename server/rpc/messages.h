@@ -7,17 +7,12 @@
 
 namespace tessera {
 
-// Refuses a list that is past the engine's limit. Millions of empty items fit in a request, and
-// would take gigabytes to convert.
-absl::Status CheckLists(const v1::TranslateRequest& message);
-absl::Status CheckLists(const v1::GenerateRequest& message);
-absl::Status CheckLists(const v1::ClassifyRequest& message);
-
-TranslateRequest FromMessage(const v1::TranslateRequest& message);
-GenerateRequest FromMessage(const v1::GenerateRequest& message);
-ClassifyRequest FromMessage(const v1::ClassifyRequest& message);
-DetectRequest FromMessage(const v1::DetectRequest& message);
-SegmentRequest FromMessage(const v1::SegmentRequest& message);
+// These move the texts and images out of the message.
+TranslateRequest FromMessage(v1::TranslateRequest message);
+GenerateRequest FromMessage(v1::GenerateRequest message);
+ClassifyRequest FromMessage(v1::ClassifyRequest message);
+DetectRequest FromMessage(v1::DetectRequest message);
+SegmentRequest FromMessage(v1::SegmentRequest message);
 
 void Fill(TranslateResponse response, v1::TranslateResponse& message);
 // Appends, so that the parts of a stream can share a message.

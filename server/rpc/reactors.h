@@ -1,9 +1,11 @@
 // Ties a Call to gRPC's callback API. A reactor deletes itself when gRPC is done with it.
 #pragma once
 
+#include <memory>
 #include <utility>
 
 #include "absl/synchronization/mutex.h"
+#include "grpcpp/impl/codegen/proto_utils.h"
 #include "grpcpp/server_context.h"
 #include "grpcpp/support/server_callback.h"
 #include "proto/wire.h"
@@ -13,30 +15,43 @@
 
 namespace tessera {
 
+inline void Serialize(const google::protobuf::Message& message, grpc::ByteBuffer& bytes) {
+  bytes.Clear();
+  bool owned = false;
+  TESSERA_CHECK(
+      grpc::SerializationTraits<google::protobuf::Message>::Serialize(message, &bytes, &owned)
+          .ok());
+}
+
 template <typename ResponseMessage>
-void Sign(const LoadedModel& model, ResponseMessage& message) {
+void SignAndSerialize(const LoadedModel& model, ResponseMessage& message, grpc::ByteBuffer& bytes) {
   message.set_model(model.name);
   message.set_revision(model.revision);
+  Serialize(message, bytes);
 }
 
 class UnaryReactor final : public grpc::ServerUnaryReactor {
  public:
   UnaryReactor(Gate& gate, Metrics& metrics, const CallInfo& info) : call_(gate, metrics, info) {}
 
-  // `work(model, job, done)` runs on a worker, and gives `done` the engine's Response.
-  template <typename Response, typename ResponseMessage, typename Work>
-  void Start(ResponseMessage& message, Work work) {
-    const auto done = [this, &message](absl::StatusOr<Response> response) {
+  // `work(request, model, job, done)` runs on a worker, and gives `done` the engine's Response.
+  template <typename Response, typename ResponseMessage, typename RequestMessage, typename Work>
+  void Start(std::unique_ptr<RequestMessage> request, grpc::ByteBuffer& reply, Work work) {
+    const auto done = [this, &reply](absl::StatusOr<Response> response) {
       Usage usage;
       if (response.ok()) {
         if constexpr (requires { response->usage; }) usage = response->usage;
-        Sign(call_.model(), message);
+        ResponseMessage message;
         Fill(std::move(*response), message);
+        SignAndSerialize(call_.model(), message, reply);
       }
       Finish(ToGrpcStatus(call_.Conclude(response.status(), usage)));
     };
     call_.Start(
-        [=](const ServedModel& model, const std::shared_ptr<Job>& job) { work(model, job, done); },
+        [=, request = std::move(request)](const ServedModel& model,
+                                          const std::shared_ptr<Job>& job) {
+          work(std::move(*request), model, job, done);
+        },
         done);
   }
 
@@ -49,19 +64,21 @@ class UnaryReactor final : public grpc::ServerUnaryReactor {
 
 // One write is in flight at a time, and whatever is generated meanwhile joins the next. A slow
 // reader therefore never holds up the device, and costs at most one copy of its own answer.
-class GenerateReactor final : public grpc::ServerWriteReactor<v1::GenerateResponse>,
+class GenerateReactor final : public grpc::ServerWriteReactor<grpc::ByteBuffer>,
                               private StreamPump::Stream {
  public:
   GenerateReactor(Gate& gate, Metrics& metrics, const CallInfo& info,
                   grpc::CallbackServerContext& context, StreamPump& pump)
       : call_(gate, metrics, info), context_(context), pump_(pump) {}
 
-  void Start(const v1::GenerateRequest& request) {
+  void Start(std::unique_ptr<v1::GenerateRequest> request) {
     pump_.Add(*this);
     call_.Start(
-        [this, &request](const ServedModel& model, const std::shared_ptr<Job>& job) {
+        [this, request = std::move(request)](const ServedModel& model,
+                                             const std::shared_ptr<Job>& job) {
           model.Generate(
-              FromMessage(request), [this](const GenerateResponse& part) { Send(part); }, job,
+              FromMessage(std::move(*request)),
+              [this](const GenerateResponse& part) { Send(part); }, job,
               [this](const absl::StatusOr<GenerateResponse>& last) { End(last); });
         },
         [this](const absl::Status& status) { End(status); });
@@ -94,12 +111,12 @@ class GenerateReactor final : public grpc::ServerWriteReactor<v1::GenerateRespon
     absl::ReleasableMutexLock lock(&mutex_);
     writing_since_ = absl::InfiniteFuture();
     if (has_next_ && !broken_) {
-      written_.Swap(&next_);
-      next_.Clear();
+      v1::GenerateResponse message;
+      message.Swap(&next_);
       has_next_ = false;
       writing_since_ = SteadyNow();
       lock.Release();
-      Sign(call_.model(), written_);
+      SignAndSerialize(call_.model(), message, written_);
       StartWrite(&written_);
     } else if (status_) {
       const grpc::Status status = ToGrpcStatus(*status_);
@@ -135,7 +152,7 @@ class GenerateReactor final : public grpc::ServerWriteReactor<v1::GenerateRespon
   Call call_;
   grpc::CallbackServerContext& context_;
   StreamPump& pump_;
-  v1::GenerateResponse written_;  // Belongs to whoever is due to flush.
+  grpc::ByteBuffer written_;  // Belongs to whoever is due to flush.
 
   absl::Mutex mutex_;
   v1::GenerateResponse next_ ABSL_GUARDED_BY(mutex_);

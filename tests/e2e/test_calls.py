@@ -162,6 +162,7 @@ def test_list_models(stub):
         ("Detect", {"image": picture(), "threshold": 2}, "threshold"),
         ("Segment", {}, "image"),
         ("Tokenize", {"text": "a"}, "name one of t5, llama"),
+        ("Tokenize", {"model": "t5", "text": " " * (5 << 20)}, "bytes, and the limit is 4194304"),
     ],
 )
 def test_bad_input_names_its_cause(stub, method, fields, text):
@@ -175,6 +176,23 @@ def test_an_unknown_model_lists_the_loaded_ones(stub, name):
         stub.Detect(pb.DetectRequest(model=name))
     with fails_with("NOT_FOUND", "t5, llama, long"):
         list(stub.GenerateStream(pb.GenerateRequest(model=name)))
+
+
+@pytest.mark.parametrize(
+    ("method", "wire", "text"),
+    [
+        ("Classify", b"\x12\x00" * 70_000, "inputs brings the request past the limit of 65536"),
+        ("Classify", (b"\x12\x64" + b"\x78\x00" * 50) * 1400, "inputs brings"),
+        ("ListModels", b"\x7a\x00" * 70_000, "an unknown field brings"),
+        ("Detect", b"\x7b" + b"\x7a\x00" * 70_000 + b"\x7c", "not a valid"),
+        ("Tokenize", b"\x12\x01\xff", "not UTF-8"),
+        ("GenerateStream", b"\x12\x05a", "not a valid tessera.v1.GenerateRequest"),
+    ],
+    ids=["items", "nested", "unknown", "group", "encoding", "cut"],
+)
+def test_a_request_is_checked_before_it_is_parsed(server, method, wire, text):
+    with fails_with("INVALID_ARGUMENT", text):
+        server.channel.unary_unary(f"/tessera.v1.Inference/{method}")(wire)
 
 
 def test_a_request_may_be_64_mib(stub):
