@@ -75,10 +75,9 @@ def tokenising(bench: Bench, material: Material) -> None:
     for kilobytes in (0.03, 300, 3000):
         text = material.text(int(1000 * kilobytes))
         bench.call("Tokenize", kilobytes, "kB", "Tokenize", text=text)
-    for case, text in {"prose": material.text(60_000_000), "one word": "ab" * 30_000_000}.items():
-        if case == "prose" or bench.model != "DistilBERT":  # To WordPiece, that is one token.
-            request = bench.client.messages.TokenizeRequest(text=text).SerializeToString()
-            bench.refusal(f"Refuse to tokenise {case}", "Tokenize", request)
+    bench.call("Tokenize one word", 1000, "kB", "Tokenize", text="ab" * 500_000)
+    request = bench.client.messages.TokenizeRequest(text=material.text(60_000_000))
+    bench.refusal("Refuse to tokenise a huge text", "Tokenize", request.SerializeToString())
 
 
 def text_lengths(bench: Bench, material: Material) -> None:
@@ -101,8 +100,12 @@ def text_classifier(bench: Bench, material: Material) -> None:
         lines = "\n".join(item["text"] for item in inputs[:count])
         bench.command("`classify --server`", count, "lines", ["classify", "--lines", "-"], lines)
     bench.command_in_process("`classify` in process", ["classify", "--text", "A fine film."])
+    bench.call_after_pause("Classify a text after a quiet second", "Classify", inputs=inputs[:1])
     tokenising(bench, material)
     bench.calls("Tokenize, a call each", 256, "in flight", "Tokenize", lambda: inputs)
+    for kind, text in {"prose": material.text(60_000_000), "spaces": " " * 60_000_000}.items():
+        request = bench.client.messages.ClassifyRequest(inputs=[{"text": text}])
+        bench.refusal(f"Refuse to classify huge {kind}", "Classify", request.SerializeToString())
     bench.refusal("Refuse a list of empty items", "Classify", b"\x12\x00" * 30_000_000)
 
 
@@ -135,6 +138,9 @@ def generator(bench: Bench, material: Material) -> None:
         )
     words = ["generate", "--max-tokens", "64", "--ignore-eos", "--temperature", "0", "It was"]
     bench.command("`generate --server`", 64, "new tokens", words)
+    turns = [{"role": "user", "content": material.text(15_000)}] * 4000
+    request = bench.client.messages.GenerateRequest(messages=turns)
+    bench.refusal("Refuse a huge chat", "Generate", request.SerializeToString())
     tokenising(bench, material)
 
 

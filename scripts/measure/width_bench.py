@@ -116,6 +116,13 @@ class Bench:
     def call(self, case: str, size: float, unit: str, method: str, **fields: object) -> None:
         self.calls(case, size, unit, method, lambda: [fields])
 
+    def call_after_pause(self, case: str, method: str, **fields: object) -> None:
+        def requests() -> list[dict[str, Any]]:
+            time.sleep(1.02)
+            return [fields]
+
+        self.calls(case, 1, "", method, requests)
+
     def refusal(self, case: str, method: str, request: bytes) -> None:
         call = self.client.channel.unary_unary(f"/tessera.v1.Inference/{method}")
 
