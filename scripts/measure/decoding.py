@@ -83,18 +83,17 @@ def drafting(tessera: Tessera, samples: Samples, rounds: int) -> Iterator[Result
 
 
 def stream_beside(client: Client, load: Callable[[], object]) -> tuple[float, float]:
-    """A stream's tokens per second just before a load, and for as long as that lasts."""
-    request = client.messages.GenerateRequest(prompt="Once upon a time", ignore_eos=True, **GREEDY)
-    stream = client.stub.GenerateStream(request)
-    arrivals = (time.perf_counter() for message in stream for _ in message.token_ids)
-    before = list(itertools.islice(arrivals, 16, 81))
+    """Tokens per second alone, and for as long as a load lasts, over the same text."""
+    fields = GREEDY | {"prompt": "Once upon a time", "ignore_eos": True}
+    stream = client.stub.GenerateStream(client.messages.GenerateRequest(**fields))
+    tokens = (token for message in stream for token in message.token_ids)
+    next(tokens)
     with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(load)
-        during = sum(1 for _ in itertools.takewhile(lambda _: not running.done(), arrivals))
-        seconds = time.perf_counter() - before[-1]
+        running = pool.submit(seconds_of, load)
+        count = sum(1 for _ in itertools.takewhile(lambda _: not running.done(), tokens))
         stream.cancel()
-        running.result()
-    return (len(before) - 1) / (before[-1] - before[0]), during / seconds
+    alone = seconds_of(partial(client.call, "Generate", max_tokens=count, **fields))[0]
+    return count / alone, count / running.result()[0]
 
 
 def sharing(tessera: Tessera, samples: Samples, rounds: int) -> Iterator[Result]:

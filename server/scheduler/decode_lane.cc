@@ -266,7 +266,7 @@ void DecodeLane::ScoreRows(int first, const TensorView& logits) {
 void DecodeLane::RecordTime() {
   (kind_ == Kind::kEncode ? encoder_pace_ : decoder_pace_).Record(step_cost_, step_time_);
   if (kind_ == Kind::kEncode) return;
-  allowance_.Record(decode_rows_, prompts_, kind_ == Kind::kPrefill, step_time_);
+  allowance_.Record(decode_rows_, drafts_, prompts_, kind_ == Kind::kPrefill, step_time_);
   if (kind_ == Kind::kDecode) draft_price_.Record(decode_rows_, drafts_, step_time_);
 }
 

@@ -16,6 +16,11 @@ constexpr double kSumsKept = 0.98;
 constexpr double kHighestPrice = 1.5;
 constexpr int kMostStepsSincePlain = 32;
 
+// A step's usual time follows a faster one at once, and a slower one, which may be chance, slowly.
+absl::Duration Usual(absl::Duration before, absl::Duration time) {
+  return std::min(time, before * 1.02);
+}
+
 int SizeClass(int rows) { return std::bit_width<unsigned>(std::min(rows, 256)); }
 
 }  // namespace
@@ -33,8 +38,7 @@ void DraftPrice::Record(int rows, int drafts, absl::Duration time) {
   sums = {sums.added * kSumsKept, sums.drafts * kSumsKept};
   const bool comparable = rows == plain_rows_ && plain_time_ > absl::ZeroDuration();
   if (drafts == 0) {
-    // One slow step must not make drafts look free.
-    plain_time_ = comparable ? std::min(time, plain_time_ * 1.05) : time;
+    plain_time_ = comparable ? Usual(plain_time_, time) : time;
     plain_rows_ = rows;
     steps_since_plain_ = 0;
     return;
@@ -47,19 +51,26 @@ void DraftPrice::Record(int rows, int drafts, absl::Duration time) {
 }
 
 bool PrefillAllowance::AllowsPrefill(int decode_rows) const {
-  // The time of a much larger batch would allow too much, so it is measured again first.
-  return decode_rows == 0 || (debt_ <= absl::ZeroDuration() && decode_rows_ <= 2 * decode_rows);
+  // An old time, or that of a much larger batch, may allow too much, so it is measured again first.
+  const bool known = steps_since_decode_ < kMostStepsSincePlain && decode_rows_ <= 2 * decode_rows;
+  return decode_rows == 0 || (known && debt_ <= absl::ZeroDuration());
 }
 
-void PrefillAllowance::Record(int decode_rows, int waiting, bool read_prompts,
+void PrefillAllowance::Record(int decode_rows, int drafts, int waiting, bool read_prompts,
                               absl::Duration time) {
-  if (!read_prompts) {
+  if (read_prompts) {
+    ++steps_since_decode_;
+    debt_ += time - decode_time_;
+  } else {
+    const bool comparable =
+        decode_rows == decode_rows_ && drafts == 0 && decode_time_ > absl::ZeroDuration();
+    decode_time_ = comparable ? Usual(decode_time_, time) : time;
     decode_rows_ = decode_rows;
-    decode_time_ = time;
+    steps_since_decode_ = 0;
   }
-  const absl::Duration allowed = decode_time_ * (1 + kPerPrompt * waiting);
-  const bool competed = decode_rows > 0 && waiting > 0;
-  debt_ = competed ? std::max(debt_ + time - allowed, -allowed) : absl::ZeroDuration();
+  const absl::Duration allowed = decode_time_ * (kPerPrompt * waiting);
+  debt_ =
+      decode_rows > 0 && waiting > 0 ? std::max(debt_ - allowed, -allowed) : absl::ZeroDuration();
 }
 
 }  // namespace tessera

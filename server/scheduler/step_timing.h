@@ -39,17 +39,18 @@ class PrefillAllowance {
   // a third of their pace beside one long prompt, though it also empties the processor's caches.
   static constexpr double kPerPrompt = 1.25;
 
-  // Of the last step that read no prompt.
+  // What a step takes if it reads no prompt.
   absl::Duration decode_time() const { return decode_time_; }
   // What the prompts have left unused, up to one step's worth. Only if prefill is allowed.
   absl::Duration credit() const { return -debt_; }
   // Whether a step that decodes these rows may also read prompts.
   bool AllowsPrefill(int decode_rows) const;
   // `waiting` prompts were ready for the step, whether or not it read any.
-  void Record(int decode_rows, int waiting, bool read_prompts, absl::Duration time);
+  void Record(int decode_rows, int drafts, int waiting, bool read_prompts, absl::Duration time);
 
  private:
   int decode_rows_ = 0;
+  int steps_since_decode_ = 0;
   absl::Duration decode_time_;
   absl::Duration debt_;
 };

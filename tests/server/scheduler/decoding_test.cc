@@ -301,9 +301,15 @@ TEST_F(DecodingTest, AStreamKeepsAThirdOfItsPaceBesideALongPromptOrAnotherModel)
     for (const bool same_model : {true, false}) {
       Rig rig(models_, Plain());
       const std::vector<absl::Duration>& gaps = rig.writer.metrics.next_tokens;
+      ASSERT_OK(rig.DecodeAlone(Prompt(300, 1)));  // Measures how fast prompts are read.
       const DecodeOutcome stream = rig.Decode({Prompt(1, kPositions)});
       while (gaps.size() < 3) rig.scheduler.Poll();
       const absl::Duration alone = gaps.back();
+      // One slow step must not become the measure of what the prompt may take.
+      models_.device.time_per_row *= 10;
+      while (gaps.size() < 4) rig.scheduler.Poll();
+      models_.device.time_per_row /= 10;
+      const size_t before = gaps.size();
       const absl::Time start = models_.device.now;
       if (same_model) {
         const DecodeOutcome prompt = rig.Decode({Prompt(300, 1)});
@@ -312,7 +318,8 @@ TEST_F(DecodingTest, AStreamKeepsAThirdOfItsPaceBesideALongPromptOrAnotherModel)
         const ForwardOutcome texts = rig.Classify({10, RandomTokens(engine_, 300)});
         while (!texts->result && !stream->result) rig.scheduler.Poll();
       }
-      const double pace = (gaps.size() - 3) * absl::FDivDuration(alone, models_.device.now - start);
+      const double pace =
+          (gaps.size() - before) * absl::FDivDuration(alone, models_.device.now - start);
       EXPECT_GT(pace, 1.0 / 3) << wait << " " << same_model;
       EXPECT_LT(pace, 2.0 / 3) << wait << " " << same_model;
     }
