@@ -97,7 +97,7 @@ QuantizedSizes RoundUntraced(Int8Contents& contents, int64_t settings_bytes) {
     const bool is_convolution = tensor.shape.size() == 4;
     const int64_t columns = is_convolution ? tensor.size() / tensor.shape[0] : tensor.shape.back();
     // Small tables, such as those of positions and biases, are sensitive and save next to nothing.
-    const bool worthwhile = 4 * tensor.size() >= sizes.float32_bytes / 200;
+    const bool worthwhile = 4 * tensor.size() >= sizes.float32_bytes / 500;
     if (bytes <= kSizeGoal * sizes.float32_bytes || !worthwhile) break;
     if (columns < kShortestRow || !std::in_range<int>(columns)) continue;
     const Rounding rounding = {.columns = static_cast<int>(columns)};

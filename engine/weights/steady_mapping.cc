@@ -86,7 +86,7 @@ absl::StatusOr<std::shared_ptr<const std::byte>> MapSteadily(OpenFile file, size
   void* start =
       static_cast<std::byte*>(region) + (-reinterpret_cast<uintptr_t>(region) % kHugePage);
   if (mmap(start, size, PROT_READ, MAP_PRIVATE | MAP_FIXED, file.descriptor(), 0) == MAP_FAILED) {
-    const absl::Status status = absl::ErrnoToStatus(errno, "cannot map the file");
+    absl::Status status = absl::ErrnoToStatus(errno, "cannot map the file");
     munmap(region, size + kHugePage);
     return status;
   }
