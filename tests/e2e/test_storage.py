@@ -167,19 +167,17 @@ def test_a_running_server_needs_neither_checkpoint_nor_cache(model, cache, flags
         assert server.stub.Generate(request).prompt_logprobs == expected
 
 
-def test_an_idle_server_rarely_wakes(model):
-    def switches():
-        texts = [file.read_text() for file in tasks.glob("*/status")]
-        lines = [line for text in texts for line in text.splitlines() if "ctxt_switches" in line]
-        return sum(int(line.split()[1]) for line in lines)
+def test_no_thread_of_an_idle_server_spins(model):
+    def cpu_seconds():
+        fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
     with Server("--model", model, "--device", "cpu") as server:
         server.stub.Generate(pb.GenerateRequest(prompt=PROMPT, max_tokens=2))
-        tasks = Path(f"/proc/{server.process.pid}/task")
         time.sleep(0.5)
-        before = switches()
+        before = cpu_seconds()
         time.sleep(1)
-        assert switches() - before < 50
+        assert cpu_seconds() - before < 0.03
 
 
 def test_a_quantized_folder_serves_alone(model, tmp_path):
