@@ -1,1 +1,2 @@
 tessera_library(client PUBLIC tessera_proto)
+target_compile_features(tessera_client PUBLIC cxx_std_20)

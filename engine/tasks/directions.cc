@@ -141,8 +141,14 @@ absl::StatusOr<const Direction*> FindDirection(std::span<const Direction> direct
     }
   }
   // 0 if the tag does not fit, and 2 if it fits exactly.
-  const auto fit = [&](std::string_view tag, std::string offered) {
-    if (tag.empty()) return directions.size() == 1 || offered.empty() ? 2 : 0;
+  const auto fit = [&](std::string_view tag, const Direction& direction,
+                       std::string Direction::* side) {
+    std::string offered = direction.*side;
+    if (tag.empty()) {
+      return offered.empty() || std::ranges::count(directions, offered, side) == directions.size()
+                 ? 2
+                 : 0;
+    }
     if (absl::EqualsIgnoreCase(AbslView(tag), offered)) return 2;
     std::ranges::replace(offered, '_', '-');
     if (absl::EqualsIgnoreCase(AbslView(tag), offered)) return 2;
@@ -151,7 +157,8 @@ absl::StatusOr<const Direction*> FindDirection(std::span<const Direction> direct
   const Direction* best = nullptr;
   int best_fit = 0;
   for (const Direction& direction : directions) {
-    const int both = fit(source, direction.source) * fit(target, direction.target);
+    const int both =
+        fit(source, direction, &Direction::source) * fit(target, direction, &Direction::target);
     if (both <= best_fit) continue;
     best = &direction;
     best_fit = both;

@@ -29,7 +29,7 @@ absl::StatusOr<std::vector<Direction>> LoadDirections(
     std::span<const std::pair<std::string, std::string>> wanted);
 
 // The direction with exactly these tags, or else with their languages: "en-US" and "eng" find "en".
-// A tag may be empty if there is only one direction. The error lists them all.
+// A tag may be empty if every direction has the same one. The error lists them all.
 absl::StatusOr<const Direction*> FindDirection(std::span<const Direction> directions,
                                                std::string_view source, std::string_view target);
 

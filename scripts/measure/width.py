@@ -32,7 +32,7 @@ PICTURE_SIZES = [(128, 96), (400, 300), (1265, 949), (4000, 3000)]
 
 
 class Material:
-    """Inputs. Texts do not repeat, so that no cache can answer for the model."""
+    """Inputs. Prompts do not repeat, so that no cache can answer for the model."""
 
     def __init__(self, samples: Samples) -> None:
         self.photos = samples.photos("coco")
@@ -235,11 +235,13 @@ def measure_model(
     title, source, rows = MODELS[name]
     tessera = tessera_of(options)
     source = fetch(tessera, name, source)
+    with tessera.serve(source, "int8"):  # Fills the weight cache.
+        pass
     start = time.perf_counter()
     with tessera.serve(source, "int8") as client:
         pid = client.server_pid
         cost = Cost(time.perf_counter() - start, cpu_seconds(pid), peak_memory(pid))
-        table.add(title, "Start until ready", 1, "", cost)
+        table.add(title, "Start until ready, weights cached", 1, "", cost)
         rows(Bench(tessera, client, title, source, table, options.cases), material)
 
 

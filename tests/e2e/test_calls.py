@@ -24,6 +24,13 @@ def test_translate(stub):
     assert reply.usage.prompt_tokens > alone.usage.prompt_tokens > 0
 
 
+def test_a_language_that_every_pair_shares_may_be_left_out(stub):
+    request = pb.TranslateRequest(texts=["Good night."], **GERMAN)
+    expected = stub.Translate(request).translations
+    request.ClearField("source_language")
+    assert stub.Translate(request).translations == expected
+
+
 def test_translate_marks_what_it_cuts(stub):
     request = pb.TranslateRequest(texts=["Hi.", "house " * 400], max_tokens=1, **GERMAN)
     with fails_with("INVALID_ARGUMENT", "texts[1]"):
@@ -209,3 +216,5 @@ def test_health_and_reflection(server):
     assert "tessera.v1.Inference" in database.get_services()
     file = database.FindFileContainingSymbol("tessera.v1.Inference")
     assert "GenerateStream" in [method.name for method in file.service[0].method]
+    health = database.FindFileContainingSymbol("grpc.health.v1.Health")
+    assert [method.name for method in health.service[0].method] == ["Check", "Watch"]
