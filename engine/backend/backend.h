@@ -74,7 +74,7 @@ struct CacheView {
 
 struct KernelArguments {
   std::span<const TensorView> inputs;
-  // Has at least one row. It overlaps no input, except that it may be a product's own residual.
+  // Has at least one row. It overlaps no input, except that it may be the op's own residual.
   TensorView output;
   std::span<const CacheView> caches;
 };

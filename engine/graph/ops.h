@@ -83,8 +83,8 @@ struct MaxPoolOp {
   Window window;
 };
 
-// (x) -> x on the grid of the result's layout, as PyTorch's interpolate gives it with
-// align_corners=False and no antialiasing.
+// (x[, residual]) -> residual + x on the grid of the result's layout, as PyTorch's interpolate
+// gives it with align_corners=False and no antialiasing.
 struct ResizeOp {
   enum class Filter : uint8_t { kNearest, kBilinear, kBicubic };
   Filter filter;
@@ -176,6 +176,11 @@ template <typename AnyOp>
 auto* LinearOf(AnyOp& op) {
   auto* conv = std::get_if<ConvOp>(&op);
   return conv != nullptr ? &conv->linear : std::get_if<LinearOp>(&op);
+}
+
+// Whether a second operand, if the op has one, is added to its result.
+inline bool TakesResidual(const Op& op) {
+  return LinearOf(op) != nullptr || std::holds_alternative<ResizeOp>(op);
 }
 
 // The activation that the op applies last.

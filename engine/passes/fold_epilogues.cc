@@ -68,17 +68,18 @@ class Folder {
   void FoldResidual(Node& node) {
     const auto* binary = std::get_if<BinaryOp>(&node.op);
     if (binary == nullptr || binary->kind != BinaryOp::Kind::kAdd ||
-        binary->gate != Activation::kNone) {
+        binary->gate != Activation::kNone || binary->activation != Activation::kNone) {
       return;
     }
-    // The later product's input is the likelier to be in cache still.
+    // The later op's input is the likelier to be in cache still.
     const int later = node.inputs[1].node > node.inputs[0].node ? 1 : 0;
     for (const int side : {later, 1 - later}) {
       const Node* producer = SoleUse(node.inputs[side]);
-      if (producer == nullptr || !IsBareProduct(*producer)) continue;
+      if (producer == nullptr || !TakesResidual(producer->op) || producer->inputs.size() > 1)
+        continue;
+      if (LinearOf(producer->op) != nullptr && !EndsLinearly(*producer)) continue;
       Node folded = *producer;
       folded.inputs.push_back(node.inputs[1 - side]);
-      *ResultActivation(folded.op) = binary->activation;
       node = std::move(folded);
       return;
     }

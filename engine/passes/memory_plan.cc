@@ -14,12 +14,12 @@ bool AliveTogether(const Lifetime& a, const Lifetime& b) {
   return a.first <= b.last && b.first <= a.last;
 }
 
-// A product that is its residual's last reader adds to it in place. The result's cache lines then
+// An op that is its residual's last reader adds to it in place. The result's cache lines then
 // need not be fetched just to be overwritten.
 void OverwriteResiduals(const Graph& graph, std::vector<Lifetime>& lifetimes) {
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
     const Node& node = graph.nodes[id];
-    if (LinearOf(node.op) == nullptr || node.inputs.size() < 2) continue;
+    if (!TakesResidual(node.op) || node.inputs.size() < 2) continue;
     const NodeId residual = node.inputs[1].node;
     if (graph.nodes[residual].channels != node.channels ||
         node.inputs[1].channels != node.channels || node.inputs[0].node == residual ||

@@ -84,7 +84,7 @@ __device__ __forceinline__ Samples<kTaps> Sample(int position, int input_size, i
 }
 
 template <int kTaps>
-__global__ void ResizeKernel(Floats x, Floats out) {
+__global__ void ResizeKernel(Floats x, Floats residual, Floats out) {
   const int row = ThreadRow();
   if (row >= out.rows) return;
   const int item = ItemOf(out.layout, row);
@@ -94,7 +94,7 @@ __global__ void ResizeKernel(Floats x, Floats out) {
   const auto down = Sample<kTaps>(index / to.extent.width, from.extent.height, to.extent.height);
   const auto across = Sample<kTaps>(index % to.extent.width, from.extent.width, to.extent.width);
   WriteRow(out, [&](int c) {
-    float sum = 0;
+    float sum = residual.data != nullptr ? residual.row(row)[c] : 0;
     if (from.extent.rows() == 0) return sum;
 #pragma unroll
     for (int i = 0; i < kTaps; ++i) {
@@ -124,11 +124,11 @@ void MaxPool(Stream& stream, Window window, Floats x, Floats out) {
   Launch(stream, "MaxPool", MaxPoolKernel, ValueShape(out), window, x, out);
 }
 
-void Resize(Stream& stream, ResizeOp::Filter filter, Floats x, Floats out) {
+void Resize(Stream& stream, ResizeOp::Filter filter, Floats x, Floats residual, Floats out) {
   auto* kernel = ResizeKernel<1>;
   if (filter == ResizeOp::Filter::kBilinear) kernel = ResizeKernel<2>;
   if (filter == ResizeOp::Filter::kBicubic) kernel = ResizeKernel<4>;
-  Launch(stream, "Resize", kernel, ValueShape(out), x, out);
+  Launch(stream, "Resize", kernel, ValueShape(out), x, residual, out);
 }
 
 }  // namespace tessera::gpu

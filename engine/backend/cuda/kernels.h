@@ -81,7 +81,8 @@ struct DepthwiseFilter {
 void Unfold(Stream& stream, Window window, Floats x, Floats out);
 void DepthwiseConv(Stream& stream, DepthwiseFilter filter, Floats x, Floats out);
 void MaxPool(Stream& stream, Window window, Floats x, Floats out);
-void Resize(Stream& stream, ResizeOp::Filter filter, Floats x, Floats out);
+// `residual` may be empty.
+void Resize(Stream& stream, ResizeOp::Filter filter, Floats x, Floats residual, Floats out);
 
 // rows.cu: statistics over one row.
 

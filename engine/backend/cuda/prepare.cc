@@ -144,7 +144,7 @@ class Preparer {
   }
 
   Prepared operator()(const ResizeOp& op) const {
-    return Make([op](const Call& c) { Resize(c.stream, op.filter, c.in(0), c.out()); });
+    return Make([op](const Call& c) { Resize(c.stream, op.filter, c.in(0), c.in(1), c.out()); });
   }
 
   Prepared operator()(const NormOp& op) const {

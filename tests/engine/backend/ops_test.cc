@@ -136,7 +136,7 @@ TEST_P(OpTest, WindowsOverEachChannel) {
   for (const Window window : {Window{3, 1, 1}, Window{3, 2, 1}, Window{2, 2, 0}}) {
     const DepthwiseConvOp depthwise{random.Vector(window.taps() * 21), random.Vector(21), window,
                                     Activation::kGelu};
-    const Items items = RandomItems(kImages, 23);
+    const Items items = RandomItems({{7, 9}, {12, 5}, {3, 31}}, 23);
     Check(GraphOf(23, [&](Value x) { return DepthwiseConv(depthwise, Slice(x, 2, 21)); }), items);
     Check(GraphOf(23, [&](Value x) { return MaxPool(Slice(x, 2, 21), window); }), items);
     Check(GraphOf(23, [&](Value x) { return Unfold(Slice(x, 2, 21), window); }), items);
@@ -149,6 +149,9 @@ TEST_P(OpTest, Resize) {
   for (const ResizeOp::Filter filter : {kNearest, kBilinear, kBicubic}) {
     Check(GraphOf(18, [&](Value x) { return Resize(x, x.builder->Fixed({9, 7}), filter); }),
           RandomItems({{3, 4}, {14, 5}, {1, 1}}, 18));
+    Check(GraphOf(18,
+                  [&](Value x) { return x * 2 + Resize(MaxPool(x, {2, 2}), x.layout(), filter); }),
+          RandomItems({{2, 9}, {40, 33}}, 18));
   }
 }
 

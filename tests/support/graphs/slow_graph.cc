@@ -188,7 +188,7 @@ struct SlowOps {
       const auto ys =
           ResizeWeights(op.filter, r / out.extent.width, from.height, out.extent.height);
       const auto xs = ResizeWeights(op.filter, r % out.extent.width, from.width, out.extent.width);
-      double y = 0;
+      double y = in.size() > 1 ? in[1](r, c) : 0;
       for (int i = 0; i < from.rows(); ++i)
         y += ys[i / from.width] * xs[i % from.width] * in[0](i, c);
       return y;

@@ -19,15 +19,19 @@ HWY_INLINE Floats Polynomial(Floats x, float highest, Rest... rest) {
   return sum;
 }
 
-// 2^x for x <= 126, to a relative 2e-7. Exactly 0 below -100, which keeps denormals out of
-// later products.
+// 2^x for x <= 126, to a relative 2e-7, or 1e-4 if rough. Exactly 0 below -100, which keeps
+// denormals out of later products.
+template <bool kRough = false>
 HWY_INLINE Floats Exp2(Floats x) {
   const Floats magic = Splat(kRoundingMagic + 127);
   const Floats shifted = hn::Add(x, magic);
   const Floats fraction = hn::Sub(x, hn::Sub(shifted, magic));
   const Floats power = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kInts, shifted)));
-  const Floats mantissa = Polynomial(fraction, 0.00132646515F, 0.009671519F, 0.0555073399F,
-                                     0.24022242F, 0.693146977F, 1.0F);  // NOLINT: a fit, not ln 2.
+  // NOLINTBEGIN(modernize-use-std-numbers): these are minimax fits, not ln 2.
+  const Floats mantissa = kRough ? Polynomial(fraction, 0.0550089F, 0.242211F, 0.693283F, 1.0F)
+                                 : Polynomial(fraction, 0.00132646515F, 0.009671519F, 0.0555073399F,
+                                              0.24022242F, 0.693146977F, 1.0F);
+  // NOLINTEND(modernize-use-std-numbers)
   return hn::IfThenZeroElse(hn::Lt(x, Splat(-100)), hn::Mul(mantissa, power));
 }
 

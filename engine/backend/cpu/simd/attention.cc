@@ -106,7 +106,7 @@ class AttentionKernel final : public Kernel {
       std::byte* page = pages;
       for (int token = 0; token < length; token += kPageTokens, page += page_bytes) {
         const auto rows = [&, row = first + token](const TensorView& x, int dim) {
-          return HeadRows{x.row<float>(row) + task.kv_head * dim, x.stride,
+          return RowGroup{x.row<float>(row) + task.kv_head * dim, x.stride,
                           std::min(kPageTokens, length - token), dim};
         };
         PackKeys(rows(arguments.inputs[1], op_.head_dim), reinterpret_cast<T*>(page));

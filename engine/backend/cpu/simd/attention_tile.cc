@@ -13,6 +13,8 @@ namespace tessera::cpu::TESSERA_ISA {
 namespace {
 
 constexpr float kHidden = -std::numeric_limits<float>::infinity();
+// Scores are kept in base 2, which spares the exponential a product.
+constexpr float kLog2E = std::numbers::log2e_v<float>;
 // The pitch of the per-query rows below, which hold a head or a run.
 constexpr int kPitch = std::max(kMaxHeadDim, kAttentionRun) + 32;
 
@@ -75,7 +77,7 @@ class TileAttention {
       : op_(op), pages_(pages), queries_(queries), rows_(static_cast<int>(queries.size())) {}
 
   void Run() {
-    for (int r = 0; r < rows_; ++r) PrepareQuery(r);
+    PrepareQueries();
     const int end = Visible(queries_.back()).end;
     for (int begin = Visible(queries_.front()).begin / kPageTokens * kPageTokens; begin < end;) {
       const int run_end = std::min(end, RoundUp(begin + 1, kAttentionRun));
@@ -108,18 +110,23 @@ class TileAttention {
     float weight_scale = 1;
   };
 
-  void PrepareQuery(int r) {
-    const float* query = queries_[r].values;
+  void PrepareQueries() {
+    const int dim = op_.head_dim;
+    float* copies = scores_[0];
+    for (int r = 0; r < rows_; ++r) {
+      float* to = copies + r * dim;
+      if constexpr (!kRounded) to = prepared_[r];
+      ForEachVector(dim, [from = queries_[r].values, to](auto at) { at.Store(at.Load(from), to); });
+      query_scales_[r] = op_.scale * kLog2E;
+    }
     if constexpr (kRounded) {
-      const Rounder rounder(kRotated ? RotateRow(query, scores_[r], op_.head_dim)
-                                     : LargestMagnitude(query, op_.head_dim),
-                            kQueryLevels);
-      rounder.Round(kRotated ? scores_[r] : query, op_.head_dim, prepared_[r]);
-      query_scales_[r] = op_.scale * rounder.scale;
-    } else {
-      ForEachVector(op_.head_dim,
-                    [query, to = prepared_[r]](auto at) { at.Store(at.Load(query), to); });
-      query_scales_[r] = op_.scale;
+      const RowGroup group{copies, dim, rows_, dim};
+      const Magnitudes largest = kRotated ? RotateRows(group, copies) : LargestMagnitudes(group);
+      for (int r = 0; r < rows_; ++r) {
+        const Rounder rounder(largest[r], kQueryLevels);
+        rounder.Round(group.row(r), dim, prepared_[r]);
+        query_scales_[r] *= rounder.scale;
+      }
     }
   }
 
@@ -136,13 +143,19 @@ class TileAttention {
       });
     }
     if (kRounded) GatherScales(keys);
-    // Each stage ends in a reduction. Taking the queries in turn hides its latency.
-    Partial runs[kTileRows];
     const int count = keys.end - keys.begin;
-    for (int r = 0; r < rows_; ++r) runs[r].largest = Score(r, keys);
-    float heaviest[kTileRows];
-    for (int r = 0; r < rows_; ++r) heaviest[r] = Weigh(r, count, runs[r]);
+    Floats lanes[kTileRows];
+    for (int r = 0; r < rows_; ++r) lanes[r] = Score(r, keys);
+    float largest[kRowGroup];
+    ReduceEach(lanes, rows_, largest, [](Floats a, Floats b) { return hn::Max(a, b); });
+    Floats heaviest_lanes[kTileRows];
+    for (int r = 0; r < rows_; ++r) lanes[r] = Weigh(r, count, largest[r], heaviest_lanes[r]);
+    float sums[kRowGroup];
+    SumEach(lanes, rows_, sums);
+    Partial runs[kTileRows];
+    for (int r = 0; r < rows_; ++r) runs[r] = {largest[r], sums[r]};
     if constexpr (kRounded) {
+      const Magnitudes heaviest = LargestOfEach(heaviest_lanes, rows_);
       for (int r = 0; r < rows_; ++r) {
         const Rounder rounder(heaviest[r], kWeightLevels);
         rounder.Round(scores_[r], RoundUp(count, kLanes), weights_[r]);
@@ -172,25 +185,37 @@ class TileAttention {
                   [this](auto at) { Store(at.Load(value_scales_), value_scales_ + at.index); });
   }
 
-  // Turns a query's products into scores, and returns the largest.
-  float Score(int r, Range keys) {
+  // Turns a query's products into scores, and returns each lane's largest.
+  HWY_INLINE Floats Score(int r, Range keys) {
     const Query& query = queries_[r];
     const int count = keys.end - keys.begin;
     const Range visible = Visible(query);
     const int begin = visible.begin - keys.begin;
     const int end = visible.end - keys.begin;
-    const float cap = op_.soft_cap;
+    const float cap = op_.soft_cap * kLog2E;
     const float* bias = query.bias;
     const int reach = query.bias_reach;
     const int distance = keys.begin - query.position;
     const Floats query_scale = Splat(query_scales_[r]);
-    Floats largest = Splat(kHidden);
-    for (int i = 0; i < count; i += kLanes) {
-      Floats score = hn::Mul(LoadTotals(totals_[r] + i), query_scale);
-      if (kRounded) score = hn::Mul(score, Load(key_scales_ + i));
+    const auto scaled = [&](int i) {
+      const Floats score = hn::Mul(LoadTotals(totals_[r] + i), query_scale);
+      return kRounded ? hn::Mul(score, Load(key_scales_ + i)) : score;
+    };
+    // Finite, so that a query that sees none of these keys gets weights of zero.
+    Floats largest = Splat(std::numeric_limits<float>::lowest());
+    const int plain = cap > 0 || bias != nullptr || begin > 0 ? 0 : std::min(end, count);
+    int i = 0;
+    for (; i + kLanes <= plain; i += kLanes) {
+      const Floats score = scaled(i);
+      largest = hn::Max(largest, score);
+      Store(score, scores_[r] + i);
+    }
+    for (; i < count; i += kLanes) {
+      Floats score = scaled(i);
       if (cap > 0) score = hn::Mul(Splat(cap), Tanh(hn::Div(score, Splat(cap))));
       if (bias != nullptr) {
-        score = hn::Add(score, Load(bias + std::clamp(distance + i, -reach - kLanes, reach)));
+        score = hn::MulAdd(Load(bias + std::clamp(distance + i, -reach - kLanes, reach)),
+                           Splat(kLog2E), score);
       }
       if (i < begin || i + kLanes > end) {
         const auto lanes_below = [&](int limit) {
@@ -202,17 +227,16 @@ class TileAttention {
       largest = hn::Max(largest, score);
       Store(score, scores_[r] + i);
     }
-    // Finite, so that a query that sees none of these keys gets weights of zero.
-    return std::max(Largest(largest), std::numeric_limits<float>::lowest());
+    return largest;
   }
 
-  // Turns the scores into weights for the stored values, and returns the heaviest.
-  float Weigh(int r, int count, Partial& run) {
-    const Floats peak = Splat(run.largest);
+  // Turns the scores into weights for the stored values, and returns each lane's sum.
+  HWY_INLINE Floats Weigh(int r, int count, float largest, Floats& heaviest_lanes) {
+    const Floats peak = Splat(largest);
     Floats sum = Zeros();
-    Ints heaviest = hn::Zero(kInts);
+    Floats heaviest = Zeros();
     for (int i = 0; i < count; i += kLanes) {
-      Floats weight = Exp(hn::Sub(Load(scores_[r] + i), peak));
+      Floats weight = Exp2<kRounded>(hn::Sub(Load(scores_[r] + i), peak));
       sum = hn::Add(sum, weight);
       if constexpr (kRounded) {
         weight = hn::Mul(weight, Load(value_scales_ + i));
@@ -222,8 +246,8 @@ class TileAttention {
         Store(weight, weights_[r] + i);
       }
     }
-    run.sum = Sum(sum);
-    return AsMagnitude(heaviest);
+    heaviest_lanes = heaviest;
+    return sum;
   }
 
   void Fold(const Partial& run, const Total* run_sums, Partial& total, float* sums) const {
@@ -237,8 +261,8 @@ class TileAttention {
       return;
     }
     const float largest = std::max(total.largest, run.largest);
-    const Floats old_share = Exp(Splat(total.largest - largest));
-    const Floats new_share = Exp(Splat(run.largest - largest));
+    const Floats old_share = Exp2(Splat(total.largest - largest));
+    const Floats new_share = Exp2(Splat(run.largest - largest));
     ForEachVector(op_.value_dim, [=](auto at) {
       at.Store(hn::MulAdd(run_part(at.index), new_share, hn::Mul(at.Load(sums), old_share)), sums);
     });

@@ -12,8 +12,10 @@ using Inputs = std::span<const TensorView>;
 template <typename Compute>
 std::unique_ptr<Kernel> RowKernel(Context& context, Compute compute) {
   return MakeKernel([&context, compute = std::move(compute)](const KernelArguments& arguments) {
-    ProduceRows(context, arguments.output,
-                [&](int row, float* out) { compute(arguments.inputs, row, out); });
+    const int channels = arguments.output.channels;
+    ProduceRows(context, arguments.output, [&](int first_row, int rows, float* out) {
+      for (int r = 0; r < rows; ++r) compute(arguments.inputs, first_row + r, out + r * channels);
+    });
   });
 }
 

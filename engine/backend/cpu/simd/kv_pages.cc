@@ -56,24 +56,32 @@ void PlaceValue(const int8_t* value, int dim, int token, int8_t* page) {
   }
 }
 
-// Writes one head of one token.
-void WriteHead(const CacheSlot& slot, const float* key, const float* value, int token,
-               std::byte* head) {
-  const int dim = slot.head_dim;
+// Writes one token's keys, or values, of some heads. `head` is where the first one's go.
+void WriteHeads(const CacheSlot& slot, const RowGroup& heads, bool keys, int token,
+                std::byte* head) {
+  const int dim = heads.width;
+  const size_t pitch = 2 * slot.head_bytes();
   if (slot.type == ElementType::kFloat32) {
-    PlaceKey<1>(key, dim, token, reinterpret_cast<float*>(head));
-    std::copy_n(value, dim,
-                reinterpret_cast<float*>(head + slot.head_bytes()) + token * PaddedDim(dim));
+    for (int h = 0; h < heads.rows; ++h) {
+      auto* page = reinterpret_cast<float*>(head + h * pitch);
+      if (keys) {
+        PlaceKey<1>(heads.row(h), dim, token, page);
+      } else {
+        std::copy_n(heads.row(h), dim, page + token * PaddedDim(dim));
+      }
+    }
     return;
   }
-  alignas(64) float rotated[kMaxHeadDim];
+  alignas(64) float rotated[kRowGroup * kMaxHeadDim];
   alignas(64) int8_t rounded[kMaxHeadDim] = {};
-  auto* keys = reinterpret_cast<int8_t*>(head);
-  int8_t* values = keys + slot.head_bytes();
-  ScalesOf(keys, dim)[token] = RoundRow(rotated, dim, RotateRow(key, rotated, dim), rounded);
-  PlaceKey<2>(rounded, dim, token, keys);
-  ScalesOf(values, dim)[token] = RoundRow(rotated, dim, RotateRow(value, rotated, dim), rounded);
-  PlaceValue(rounded, dim, token, values);
+  const Magnitudes largest = RotateRows(heads, rotated);
+  for (int h = 0; h < heads.rows; ++h) {
+    auto* page = reinterpret_cast<int8_t*>(head + h * pitch);
+    const Rounder rounder(largest[h], 127);
+    rounder.Round(rotated + h * dim, dim, rounded);
+    ScalesOf(page, dim)[token] = rounder.scale;
+    (keys ? PlaceKey<2, int8_t> : PlaceValue)(rounded, dim, token, page);
+  }
 }
 
 int PositionOf(const RowCursor& at, const CacheView& cache) {
@@ -89,54 +97,57 @@ int StartOfPair(const RowsView& layout, int row, const CacheView& cache) {
 
 }  // namespace
 
-void PackKeys(const HeadRows& rows, float* page) {
+void PackKeys(const RowGroup& group, float* page) {
   // Lanes past the end are masked later, but a stray denormal there would slow the products.
-  if (rows.count < kPageTokens) std::fill_n(page, rows.dim * kPageTokens, 0.0F);
+  if (group.rows < kPageTokens) std::fill_n(page, group.width * kPageTokens, 0.0F);
   int token = 0;
-  for (; token + 4 <= rows.count && rows.dim % 4 == 0; token += 4) {
-    PlaceFourKeys(rows.first + token * rows.stride, rows.stride, rows.dim, page + token);
+  for (; token + 4 <= group.rows && group.width % 4 == 0; token += 4) {
+    PlaceFourKeys(group.row(token), group.stride, group.width, page + token);
   }
-  for (; token < rows.count; ++token) {
-    PlaceKey<1>(rows.first + token * rows.stride, rows.dim, token, page);
+  for (; token < group.rows; ++token) {
+    PlaceKey<1>(group.row(token), group.width, token, page);
   }
 }
 
-void PackKeys(const HeadRows& rows, int16_t* page) {
+void PackKeys(const RowGroup& group, int16_t* page) {
   alignas(64) int16_t rounded[kPageTokens][kMaxHeadDim];
-  for (int token = 0; token < rows.count; ++token) {
-    const float* key = rows.first + token * rows.stride;
-    const Rounder rounder(LargestMagnitude(key, rows.dim), kKeyLevels);
-    rounder.Round(key, rows.dim, rounded[token]);
-    ScalesOf(page, rows.dim)[token] = rounder.scale;
+  const Magnitudes largest = LargestMagnitudes(group);
+  for (int token = 0; token < group.rows; ++token) {
+    const float* key = group.row(token);
+    const Rounder rounder(largest[token], kKeyLevels);
+    rounder.Round(key, group.width, rounded[token]);
+    ScalesOf(page, group.width)[token] = rounder.scale;
   }
   // Whatever fills the padding meets a zero in the query, or is masked.
-  for (int token = 0; token < rows.count; token += 4) {
+  for (int token = 0; token < group.rows; token += 4) {
     PlaceFourKeys(reinterpret_cast<const float*>(rounded[token]), kMaxHeadDim / 2,
-                  PaddedDim(rows.dim) / 2, reinterpret_cast<float*>(page) + token);
+                  PaddedDim(group.width) / 2, reinterpret_cast<float*>(page) + token);
   }
 }
 
-void PackValues(const HeadRows& rows, float* page) {
-  for (int token = 0; token < rows.count; ++token, page += PaddedDim(rows.dim)) {
-    const float* value = rows.first + token * rows.stride;
-    ForEachVector(rows.dim, [=](auto at) { Store(at.Load(value), page + at.index); });
+void PackValues(const RowGroup& group, float* page) {
+  for (int token = 0; token < group.rows; ++token, page += PaddedDim(group.width)) {
+    const float* value = group.row(token);
+    ForEachVector(group.width, [=](auto at) { Store(at.Load(value), page + at.index); });
   }
 }
 
-void PackValues(const HeadRows& rows, int16_t* page) {
-  for (int token = 0; token < rows.count; token += 2) {
-    const float* even = rows.first + token * rows.stride;
-    const float* odd = token + 1 < rows.count ? even + rows.stride : even;
-    const Rounder first(LargestMagnitude(even, rows.dim), kValueLevels);
-    const Rounder second(LargestMagnitude(odd, rows.dim), kValueLevels);
-    auto* pairs = reinterpret_cast<int32_t*>(page + token * PaddedDim(rows.dim));
-    ForEachVector(rows.dim, [=](auto at) {
+void PackValues(const RowGroup& group, int16_t* page) {
+  const Magnitudes largest = LargestMagnitudes(group);
+  for (int token = 0; token < group.rows; token += 2) {
+    const float* even = group.row(token);
+    const int partner = std::min(token + 1, group.rows - 1);
+    const float* odd = group.row(partner);
+    const Rounder first(largest[token], kValueLevels);
+    const Rounder second(largest[partner], kValueLevels);
+    auto* pairs = reinterpret_cast<int32_t*>(page + token * PaddedDim(group.width));
+    ForEachVector(group.width, [=](auto at) {
       const Ints low = hn::And(first.LowBits(at.Load(even)), hn::Set(kInts, 0xFFFF));
       hn::StoreU(hn::Or(low, hn::ShiftLeft<16>(second.LowBits(at.Load(odd)))), kInts,
                  pairs + at.index);
     });
-    ScalesOf(page, rows.dim)[token] = first.scale;
-    ScalesOf(page, rows.dim)[token + 1] = second.scale;
+    ScalesOf(page, group.width)[token] = first.scale;
+    ScalesOf(page, group.width)[token + 1] = second.scale;
   }
 }
 
@@ -151,10 +162,15 @@ PreparedKernel Prepare(Context& context, const KvWriteOp& op) {
            at.Advance()) {
         const int position = PositionOf(at, cache);
         const int32_t page = cache.pages[cache.items[at.item].first_page + position / kPageTokens];
-        for (int head = 0; head < slot.heads; ++head) {
-          WriteHead(slot, keys.row<float>(at.row) + head * slot.head_dim,
-                    values.row<float>(at.row) + head * slot.head_dim, position % kPageTokens,
-                    cache.pool + page * kPageAlignment + KeysOffset(slot, head));
+        for (int head = 0; head < slot.heads; head += kRowGroup) {
+          const auto heads = [&](const TensorView& x) {
+            return RowGroup{x.row<float>(at.row) + head * slot.head_dim, slot.head_dim,
+                            std::min(kRowGroup, slot.heads - head), slot.head_dim};
+          };
+          std::byte* to = cache.pool + page * kPageAlignment + KeysOffset(slot, head);
+          WriteHeads(slot, heads(keys), /*keys=*/true, position % kPageTokens, to);
+          WriteHeads(slot, heads(values), /*keys=*/false, position % kPageTokens,
+                     to + slot.head_bytes());
         }
       }
     });

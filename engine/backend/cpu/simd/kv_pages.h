@@ -9,6 +9,7 @@
 #pragma once
 
 #include "engine/backend/cpu/context.h"
+#include "engine/backend/cpu/simd/vector.h"
 
 namespace tessera::cpu::TESSERA_ISA {
 
@@ -31,17 +32,10 @@ constexpr size_t KeysOffset(const CacheSlot& slot, int head) {
   return slot.offset_in_page() + slot.head_bytes() * 2 * head;
 }
 
-// Up to kPageTokens rows of one head's keys or values.
-struct HeadRows {
-  const float* first;
-  ptrdiff_t stride;
-  int count;
-  int dim;
-};
-
-void PackKeys(const HeadRows& rows, float* page);
-void PackKeys(const HeadRows& rows, int16_t* page);
-void PackValues(const HeadRows& rows, float* page);
-void PackValues(const HeadRows& rows, int16_t* page);
+// Copy up to a page of one head's keys or values.
+void PackKeys(const RowGroup& rows, float* page);
+void PackKeys(const RowGroup& rows, int16_t* page);
+void PackValues(const RowGroup& rows, float* page);
+void PackValues(const RowGroup& rows, int16_t* page);
 
 }  // namespace tessera::cpu::TESSERA_ISA

@@ -51,45 +51,60 @@ struct Tile {
 
 HWY_INLINE void PrefetchRows(const TensorView& x, int first_row, int first_column) {
   if (first_row + kTileRows > x.rows() || first_column >= x.channels) return;
+  const float* first = x.row<float>(first_row) + first_column;
+  const ptrdiff_t stride = x.stride;
   TESSERA_UNROLL
   for (int r = 0; r < kTileRows; ++r) {
     TESSERA_UNROLL
     for (int c = 0; c < kTileColumns; c += 16) {
-      __builtin_prefetch(x.row<float>(first_row + r) + first_column + c, 0, 2);
+      __builtin_prefetch(first + r * stride + c, 0, 2);
     }
   }
 }
 
 // Turns a tile's sums into results.
 template <Activation kActivation, typename Total>
-void Epilogue(const Total* totals, const Tile& tile, const PackedWeights& weights,
-              const KernelArguments& arguments) {
+__attribute__((flatten)) void Epilogue(const Total* totals, const Tile& tile,
+                                       const PackedWeights& weights,
+                                       const KernelArguments& arguments) {
+  // Locals, since the compiler must assume that a vector store changes anything else.
   const TensorView* residual = arguments.inputs.size() > 1 ? &arguments.inputs[1] : nullptr;
-  const bool broadcast = residual != nullptr && residual->channels == 1;
-  const float* added = residual == nullptr ? nullptr : residual->row<float>(tile.first_row);
-  const ptrdiff_t added_stride = residual == nullptr ? 0 : residual->stride;
-  float* out = arguments.output.row<float>(tile.first_row) + tile.first_column;
+  const int rows = tile.rows;
+  const int first_column = tile.first_column;
+  const float* row_scales = tile.row_scales;
+  float* out = arguments.output.row<float>(tile.first_row) + first_column;
   const ptrdiff_t out_stride = arguments.output.stride;
-
-  for (int r = 0; r < tile.rows;
-       ++r, totals += kTileColumns, out += out_stride, added += added_stride) {
+  const auto finish = [&](const auto& add_residual) {
     ForEachVector(tile.columns, [&](auto at) {
-      const int column = tile.first_column + at.index;
-      Floats y = Load(&weights.bias[column]);
-      if constexpr (std::is_same_v<Total, float>) {
-        y = hn::Add(Load(totals + at.index), y);
-      } else {
-        const Ints sum = hn::Sub(hn::LoadU(kInts, totals + at.index),
-                                 hn::LoadU(kInts, &weights.offsets[column]));
-        const Floats scale = hn::Mul(Splat(tile.row_scales[r]), Load(&weights.scales[column]));
-        y = hn::MulAdd(hn::ConvertTo(kFloats, sum), scale, y);
+      const Floats bias = Load(&weights.bias[first_column + at.index]);
+      Floats scale = Zeros();
+      Ints offset = hn::Zero(kInts);
+      if constexpr (!std::is_same_v<Total, float>) {
+        scale = Load(&weights.scales[first_column + at.index]);
+        offset = hn::LoadU(kInts, &weights.offsets[first_column + at.index]);
       }
-      if (added != nullptr) {
-        y = hn::Add(y, broadcast ? Splat(*added) : at.Load(added + tile.first_column));
+      for (int r = 0; r < rows; ++r) {
+        const Total* total = totals + r * kTileColumns + at.index;
+        Floats y;
+        if constexpr (std::is_same_v<Total, float>) {
+          y = hn::Add(Load(total), bias);
+        } else {
+          const Floats sum = hn::ConvertTo(kFloats, hn::Sub(hn::LoadU(kInts, total), offset));
+          y = hn::MulAdd(sum, hn::Mul(Splat(row_scales[r]), scale), bias);
+        }
+        at.Store(Activate<kActivation>(add_residual(y, at, r)), out + r * out_stride);
       }
-      at.Store(Activate<kActivation>(y), out);
     });
+  };
+  if (residual == nullptr) {
+    finish([](Floats y, auto /*at*/, int /*r*/) { return y; });
+    return;
   }
+  finish([added = residual->row<float>(tile.first_row), stride = ptrdiff_t{residual->stride},
+          broadcast = residual->channels == 1, first_column](Floats y, auto at, int r) {
+    return hn::Add(
+        y, broadcast ? Splat(added[r * stride]) : at.Load(added + r * stride + first_column));
+  });
 }
 
 template <typename Dot>
@@ -221,11 +236,10 @@ class Product final : public Kernel {
           last || share >= kPrefetchShares
               ? panel
               : panel + (kPrefetchShares + share) * depth * kTileColumns / kPrefetchShares;
-      // Rows further on are fetched for the epilogue, since short products outrun memory.
-      if (block.rows <= kShortBlockRows) {
-        PrefetchRows(arguments.inputs.size() > 1 ? arguments.inputs[1] : arguments.output,
-                     block.first_row + r + block.rows, first_column);
-      }
+      // The epilogue's lines are fetched during the product, or a block early if that is short.
+      PrefetchRows(arguments.inputs.size() > 1 ? arguments.inputs[1] : arguments.output,
+                   block.first_row + r + (block.rows <= kShortBlockRows ? block.rows : 0),
+                   first_column);
       WithTileShape(rows, columns, [&]<int kRows, int kVectors>() {
         MultiplyTile<Dot, kRows, kVectors>(block.inputs + r * block.stride, block.stride, panel,
                                            weights_.depth, prefetch, totals);

@@ -46,9 +46,11 @@ void FillPanels(Context& context, const LinearOp& op, Quantization input,
         PlaceRow<FloatDot>(row, output, packed, panels);
         continue;
       }
-      const float largest = input == Quantization::kRotatedRows ? RotateRow(row, row, inputs)
-                                                                : LargestMagnitude(row, inputs);
-      scales[output] = RoundRow(row, inputs, largest, bytes);
+      const RowGroup group{row, inputs, 1, inputs};
+      const bool rotated = input == Quantization::kRotatedRows;
+      const Rounder rounder((rotated ? RotateRows(group, row) : LargestMagnitudes(group))[0], 127);
+      rounder.Round(row, inputs, bytes);
+      scales[output] = rounder.scale;
       offsets[output] = ZeroPoint(input) * SumBytes(bytes, inputs);
       PlaceRow<Int8Dot>(bytes, output, packed, panels);
     }

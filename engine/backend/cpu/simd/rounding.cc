@@ -37,13 +37,12 @@ HWY_INLINE Floats ButterfliesWithin(Floats v) {
 
 // Hadamard blocks, with the signs before the butterflies or, for the inverse, after them.
 template <int kBlock, bool kInverse>
-float Transform(const float* from, float* to, int count) {
-  static const float norm = RotationNorm(kBlock);
-  const float* signs = RotationSigns().data();
+HWY_INLINE Floats Transform(const float* from, float* to, int count, const float* signs,
+                            float norm) {
   const auto signed_part = [&](Floats v, int index) {
     return hn::Mul(v, hn::Mul(Load(signs + index % kRotationSignPeriod), Splat(norm)));
   };
-  Ints largest = hn::Zero(kInts);
+  Floats largest = Zeros();
   if constexpr (kBlock < kLanes) {
     ForEachVector(count, [&](auto at) {
       Floats v = ButterfliesWithin<kBlock>(kInverse ? at.Load(from)
@@ -82,17 +81,21 @@ float Transform(const float* from, float* to, int count) {
       }
     }
   }
-  return AsMagnitude(largest);
+  return largest;
 }
 
 template <bool kInverse>
-float TransformRow(const float* from, float* to, int count) {
+HWY_INLINE void TransformRows(const RowGroup group, float* to, Floats* magnitudes) {
   constexpr int kBlockSizes = std::bit_width(unsigned{kMaxRotationBlock});
-  float largest = 0;
-  WithCount<kBlockSizes>(std::bit_width<unsigned>(RotationBlock(count)), [&]<int kBits>() {
-    largest = Transform<1 << (kBits - 1), kInverse>(from, to, count);
+  const float* signs = RotationSigns().data();
+  WithCount<kBlockSizes>(std::bit_width<unsigned>(RotationBlock(group.width)), [=]<int kBits>() {
+    constexpr int kBlock = 1 << (kBits - 1);
+    static const float norm = RotationNorm(kBlock);
+    for (int r = 0; r < group.rows; ++r) {
+      magnitudes[r] =
+          Transform<kBlock, kInverse>(group.row(r), to + r * group.width, group.width, signs, norm);
+    }
   });
-  return largest;
 }
 
 // Calls `visit(item, first row, floats)` for each stretch of rows from `begin` to `end` that is
@@ -112,9 +115,9 @@ HWY_INLINE void ForEachStretch(const TensorView& x, int begin, int end, const Vi
   }
 }
 
-void RaiseMagnitude(float& shared, float magnitude) {
+void RaiseMagnitude(float& shared, Floats magnitudes) {
   std::atomic_ref<int32_t> bits(reinterpret_cast<int32_t&>(shared));
-  const auto raised = std::bit_cast<int32_t>(magnitude);
+  const auto raised = std::bit_cast<int32_t>(LargestOfEach(&magnitudes, 1)[0]);
   int32_t seen = bits.load(std::memory_order_relaxed);
   while (seen < raised && !bits.compare_exchange_weak(seen, raised, std::memory_order_relaxed)) {
   }
@@ -145,36 +148,53 @@ void QuantizeItems(Context& context, Quantization quantization, const TensorView
 
 }  // namespace
 
-float RotateRow(const float* from, float* to, int count) {
-  return TransformRow<false>(from, to, count);
+Magnitudes LargestOfEach(Floats* magnitudes, int count) {
+  Magnitudes largest;
+  ReduceEach(magnitudes, count, largest.data(),
+             [](Floats a, Floats b) { return KeepLarger(a, b); });
+  return largest;
 }
 
-void UnrotateRow(float* row, int count) { TransformRow<true>(row, row, count); }
+Magnitudes LargestMagnitudes(const RowGroup& group) {
+  Floats magnitudes[kRowGroup];
+  for (int r = 0; r < group.rows; ++r)
+    magnitudes[r] = KeepLarger(Zeros(), group.row(r), group.width);
+  return LargestOfEach(magnitudes, group.rows);
+}
+
+Magnitudes RotateRows(const RowGroup& group, float* to) {
+  Floats magnitudes[kRowGroup];
+  TransformRows<false>(group, to, magnitudes);
+  return LargestOfEach(magnitudes, group.rows);
+}
+
+void UnrotateRow(float* row, int count) {
+  Floats unused;
+  TransformRows<true>({row, count, 1, count}, row, &unused);
+}
 
 void RaiseMaxima(const TensorView& x, int begin, int end, float* maxima) {
   int current = RowCursor(x.layout, begin).item;
-  Ints largest = hn::Zero(kInts);
+  Floats largest = Zeros();
   ForEachStretch(x, begin, end, [&](int item, int row, int count) {
     if (item != current) {
-      RaiseMagnitude(maxima[std::exchange(current, item)], AsMagnitude(largest));
-      largest = hn::Zero(kInts);
+      RaiseMagnitude(maxima[std::exchange(current, item)], largest);
+      largest = Zeros();
     }
     largest = KeepLarger(largest, x.row<float>(row), count);
   });
-  RaiseMagnitude(maxima[current], AsMagnitude(largest));
+  RaiseMagnitude(maxima[current], largest);
 }
 
-float RoundRow(const float* row, int count, float largest, int8_t* out) {
-  const Rounder rounder(largest, 127);
-  rounder.Round(row, count, reinterpret_cast<uint8_t*>(out));
-  return rounder.scale;
-}
-
-void StoreRotated(const float* values, float* work, const TensorView& out, int row) {
-  const Rounder rounder(RotateRow(values, work, out.channels), 127,
-                        ZeroPoint(Quantization::kRotatedRows));
-  rounder.Round(work, out.channels, ByteRow(out, row));
-  out.scales[row] = rounder.scale;
+void StoreRotated(const RowGroup& group, float* work, const TensorView& out, int first_row) {
+  const Magnitudes largest = RotateRows(group, work);
+  uint8_t* bytes = ByteRow(out, first_row);
+  float* scales = out.scales + first_row;
+  for (int r = 0, rows = group.rows, width = group.width; r < rows; ++r) {
+    const Rounder rounder(largest[r], 127, ZeroPoint(Quantization::kRotatedRows));
+    rounder.Round(work + r * width, width, bytes + r * width);
+    scales[r] = rounder.scale;
+  }
 }
 
 PreparedKernel PrepareQuantize(Context& context, Quantization quantization) {
@@ -185,9 +205,8 @@ PreparedKernel PrepareQuantize(Context& context, Quantization quantization) {
       QuantizeItems(context, quantization, x, out);
       return;
     }
-    context.ForRows(x.rows(), 2 * x.channels, [&](int begin, int end, Scratch& scratch) {
-      auto* work = scratch.Get<float>(x.channels);
-      for (int row = begin; row < end; ++row) StoreRotated(x.row<float>(row), work, out, row);
+    ForEachGroup(context, out, [&](int first_row, int rows, float* work) {
+      StoreRotated(GroupOf(x, first_row, rows), work, out, first_row);
     });
   });
 }

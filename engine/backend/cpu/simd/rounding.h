@@ -4,7 +4,7 @@
 // point, because that is what the dot-product instructions take.
 #pragma once
 
-#include <bit>
+#include <array>
 
 #include "engine/backend/cpu/context.h"
 #include "engine/backend/cpu/simd/activations.h"
@@ -20,24 +20,28 @@ HWY_INLINE uint8_t* ByteRow(const TensorView& value, ptrdiff_t row) {
   return reinterpret_cast<uint8_t*>(value.data) + row * value.channels;
 }
 
-// `from` may be `to`. Returns the largest magnitude of the result, or NaN.
-float RotateRow(const float* from, float* to, int count);
-void UnrotateRow(float* row, int count);
+HWY_INLINE RowGroup GroupOf(const TensorView& x, int first_row, int rows) {
+  return {x.row<float>(first_row), x.stride, rows, x.channels};
+}
 
 // Magnitudes order like their bits, and as integers a NaN is the largest and so is never lost.
-HWY_INLINE Ints KeepLarger(Ints largest, Floats v) {
-  return hn::Max(largest, hn::BitCast(kInts, hn::Abs(v)));
+HWY_INLINE Floats KeepLarger(Floats magnitudes, Floats v) {
+  return hn::BitCast(kFloats,
+                     hn::Max(hn::BitCast(kInts, magnitudes), hn::BitCast(kInts, hn::Abs(v))));
 }
-HWY_INLINE float AsMagnitude(Ints largest) {
-  return std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(kInts, largest)));
+HWY_INLINE Floats KeepLarger(Floats magnitudes, const float* row, int count) {
+  ForEachVector(count, [&](auto at) { magnitudes = KeepLarger(magnitudes, at.Load(row)); });
+  return magnitudes;
 }
-HWY_INLINE Ints KeepLarger(Ints largest, const float* row, int count) {
-  ForEachVector(count, [&](auto at) { largest = KeepLarger(largest, at.Load(row)); });
-  return largest;
-}
-HWY_INLINE float LargestMagnitude(const float* row, int count) {
-  return AsMagnitude(KeepLarger(hn::Zero(kInts), row, count));
-}
+
+// The largest magnitude of each row of a group, or NaN.
+using Magnitudes = std::array<float, kRowGroup>;
+
+Magnitudes LargestOfEach(Floats* magnitudes, int count);
+Magnitudes LargestMagnitudes(const RowGroup& group);
+// Writes dense rows to `to`, which may be the group itself if that is dense.
+Magnitudes RotateRows(const RowGroup& group, float* to);
+void UnrotateRow(float* row, int count);
 
 // Raises each item's entry in `maxima` to the largest magnitude among these rows. Thread-safe.
 void RaiseMaxima(const TensorView& x, int begin, int end, float* maxima);
@@ -63,6 +67,9 @@ struct Rounder {
     ForEachVector(count,
                   [=, *this](auto at) { at.StoreBytes(Narrowed<uint8_t>(at.Load(row)), out); });
   }
+  HWY_INLINE void Round(const float* row, int count, int8_t* out) const {
+    Round(row, count, reinterpret_cast<uint8_t*>(out));
+  }
   // Pads the last vector with zeros.
   HWY_INLINE void Round(const float* row, int count, int16_t* out) const {
     ForEachVector(count, [=, *this](auto at) {
@@ -77,24 +84,30 @@ struct Rounder {
   float offset;
 };
 
-// Rounds a row whose largest magnitude is known to signed bytes, and returns the scale.
-float RoundRow(const float* row, int count, float largest, int8_t* out);
+// Rotates and rounds a group into rows of `out`. `work` is as `to` in RotateRows.
+void StoreRotated(const RowGroup& group, float* work, const TensorView& out, int first_row);
 
-// Rotates and rounds `values` into a row of `out`. `work` has room for a row, and may be `values`.
-void StoreRotated(const float* values, float* work, const TensorView& out, int row);
+// Calls `visit(first row, rows, float* work)` for groups of rows that cover `out` and fit the
+// first-level cache.
+template <typename Visit>
+void ForEachGroup(Context& context, const TensorView& out, const Visit& visit) {
+  constexpr int kMostFloats = 2048;
+  const int most_rows = std::clamp(kMostFloats / out.channels, 1, kRowGroup);
+  context.ForRows(out.rows(), 2 * out.channels, [&](int begin, int end, Scratch& scratch) {
+    auto* work = scratch.Get<float>(most_rows * out.channels);
+    for (int row = begin; row < end; row += most_rows)
+      visit(row, std::min(most_rows, end - row), work);
+  });
+}
 
-// Calls `compute(row, float* result)` for every row of `out`, and rounds the results if it is int8.
+// Has `compute(first row, rows, float* results)` fill `out`, and rounds the results if it is int8.
 template <typename Compute>
 void ProduceRows(Context& context, const TensorView& out, const Compute& compute) {
-  const bool rounded = out.scales != nullptr;
-  context.ForRows(out.rows(), out.channels * (rounded ? 3 : 1),
-                  [&](int begin, int end, Scratch& scratch) {
-                    auto* work = scratch.Get<float>(out.channels);
-                    for (int row = begin; row < end; ++row) {
-                      compute(row, rounded ? work : out.row<float>(row));
-                      if (rounded) StoreRotated(work, work, out, row);
-                    }
-                  });
+  ForEachGroup(context, out, [&](int first_row, int rows, float* work) {
+    const bool rounded = out.scales != nullptr;
+    compute(first_row, rows, rounded ? work : out.row<float>(first_row));
+    if (rounded) StoreRotated({work, out.channels, rows, out.channels}, work, out, first_row);
+  });
 }
 
 }  // namespace tessera::cpu::TESSERA_ISA

@@ -17,25 +17,36 @@ HWY_INLINE void Normalize(const float* x, Floats mean, Floats factor, const floa
            out);
 }
 
-void NormalizeRow(const NormOp& op, const float* x, int channels, float* out) {
-  const int width = channels / op.groups;
-  for (int first = 0; first < channels; first += width) {
-    const float* group = x + first;
-    Floats mean = Zeros();
-    if (op.centered) {
-      ForEachVector(width, [&](auto at) { mean = hn::Add(mean, at.Load(group)); });
-      mean = Splat(Sum(mean) / static_cast<float>(width));
+// Normalises the channels from `first` on, which `x` points at, into rows `out_stride` apart.
+void NormalizeRows(const NormOp& op, const RowGroup x, int first, float* out, int out_stride) {
+  const auto width = static_cast<float>(x.width);
+  Floats sums[kRowGroup];
+  const auto average_each = [&](float* averages, const auto& term) {
+    for (int r = 0; r < x.rows; ++r) {
+      Floats sum = Zeros();
+      ForEachVector(x.width, [&](auto at) { sum = hn::Add(sum, term(at, r)); });
+      sums[r] = sum;
     }
-    Floats squares = Zeros();
-    ForEachVector(width, [&](auto at) {
-      const Floats deviation = at.Or(hn::Sub(at.Load(group), mean), Zeros());
-      squares = hn::Add(squares, hn::Mul(deviation, deviation));  // A shorter chain than MulAdd.
-    });
-    const Floats factor =
-        Splat(1 / std::sqrt(Sum(squares) / static_cast<float>(width) + op.epsilon));
-    ForEachVector(width, [=, gain = &op.gain[first], bias = &op.bias[first]](auto at) {
-      Normalize(group, mean, factor, gain, bias, out + first, at);
-    });
+    SumEach(sums, x.rows, averages);
+    for (int r = 0; r < x.rows; r += kLanes)
+      Store(hn::Div(Load(averages + r), Splat(width)), averages + r);
+  };
+  float means[kRowGroup] = {};
+  if (op.centered) average_each(means, [&](auto at, int r) { return at.Load(x.row(r)); });
+  float factors[kRowGroup];
+  average_each(factors, [&](auto at, int r) {
+    const Floats deviation = at.Or(hn::Sub(at.Load(x.row(r)), Splat(means[r])), Zeros());
+    return hn::Mul(deviation, deviation);
+  });
+  for (int r = 0; r < x.rows; r += kLanes) {
+    Store(hn::Div(Splat(1), hn::Sqrt(hn::Add(Load(factors + r), Splat(op.epsilon)))), factors + r);
+  }
+  for (int r = 0; r < x.rows; ++r) {
+    ForEachVector(x.width,
+                  [row = x.row(r), mean = means[r], factor = factors[r], gain = &op.gain[first],
+                   bias = &op.bias[first], to = out + r * out_stride + first](auto at) {
+                    Normalize(row, Splat(mean), Splat(factor), gain, bias, to, at);
+                  });
   }
 }
 
@@ -137,8 +148,12 @@ PreparedKernel Prepare(Context& context, const NormOp& op) {
   }
   return MakeKernel([&context, norm](const KernelArguments& arguments) {
     const TensorView& x = arguments.inputs[0];
-    ProduceRows(context, arguments.output, [&](int row, float* out) {
-      NormalizeRow(norm, x.row<float>(row), x.channels, out);
+    const int width = x.channels / norm.groups;
+    ProduceRows(context, arguments.output, [&](int first_row, int rows, float* out) {
+      for (int first = 0; first < x.channels; first += width) {
+        NormalizeRows(norm, {x.row<float>(first_row) + first, x.stride, rows, width}, first, out,
+                      x.channels);
+      }
     });
   });
 }

@@ -37,6 +37,40 @@ HWY_INLINE void Store(Floats v, float* to) { hn::StoreU(v, kFloats, to); }
 HWY_INLINE float Sum(Floats v) { return hn::GetLane(hn::SumOfLanes(kFloats, v)); }
 HWY_INLINE float Largest(Floats v) { return hn::GetLane(hn::MaxOfLanes(kFloats, v)); }
 
+// Narrow rows are handled this many at a time, stage by stage. One row alone is a chain of
+// reductions, roots and divisions that leaves the processor waiting.
+inline constexpr int kRowGroup = 16;
+
+// Writes `combine` over the lanes of each of up to kRowGroup vectors, which it overwrites. Every
+// vector's lanes are paired in the same order. `results` has room for kRowGroup.
+template <typename Combine>
+HWY_INLINE void ReduceEach(Floats* vectors, int count, float* results, const Combine& combine) {
+  TESSERA_UNROLL
+  for (int width = kLanes; width > 1; width /= 2) {
+    for (int i = 0; i < count; i += 2) {
+      const Floats low = vectors[i];
+      const Floats high = vectors[std::min(i + 1, count - 1)];
+      vectors[i / 2] =
+          combine(hn::ConcatEven(kFloats, high, low), hn::ConcatOdd(kFloats, high, low));
+    }
+    count = (count + 1) / 2;
+  }
+  for (int i = 0; i < count; ++i) Store(vectors[i], results + i * kLanes);
+}
+HWY_INLINE void SumEach(Floats* vectors, int count, float* sums) {
+  ReduceEach(vectors, count, sums, [](Floats a, Floats b) { return hn::Add(a, b); });
+}
+
+// Up to kRowGroup rows of floats.
+struct RowGroup {
+  const float* first;
+  ptrdiff_t stride;
+  int rows;
+  int width;
+
+  const float* row(int index) const { return first + index * stride; }
+};
+
 // A whole vector's place in a row.
 struct Whole {
   int index;
