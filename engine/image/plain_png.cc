@@ -75,7 +75,8 @@ Pixel Paeth(Pixel left, Pixel above, Pixel corner) {
   const Pixel from_above = Magnitude(left - corner);
   const Pixel from_corner = Magnitude(left + (above - corner - corner));
   const Pixel from_other = from_above < from_corner ? from_above : from_corner;
-  return from_left > from_other ? (from_above > from_corner ? corner : above) : left;
+  const Pixel other = from_above > from_corner ? corner : above;
+  return from_left > from_other ? other : left;
 }
 
 struct Row {

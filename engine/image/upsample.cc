@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 #include <memory>
+#include <numbers>
 #include <utility>
 
 #include "engine/image/grid_axis.h"
@@ -13,8 +14,6 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/image/upsample.cc"
 #include "hwy/foreach_target.h"
-// Highway's own headers follow foreach_target.h.
-#include "hwy/contrib/math/math-inl.h"
 #include "hwy/highway.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -46,11 +45,27 @@ HWY_INLINE void StoreUpTo(Vector values, size_t count, float* to) {
   std::copy_n(padded, count, to);
 }
 
-// exp(x) for x <= 0, kept clear of subnormal numbers, which are slow.
+// exp(x) for x <= 0, kept clear of subnormal numbers, which are slow. That narrow range takes half
+// the instructions of Highway's Exp.
 template <class V>
 HWY_INLINE V Decay(V x) {
   const hn::DFromV<V> d;
-  return hn::Exp(d, hn::Max(x, hn::Set(d, -80)));
+  const hn::RebindToSigned<decltype(d)> ints;
+  // x = n ln 2 + r. Adding kRounder leaves the nearest whole number in a float's lowest bits.
+  constexpr float kRounder = 3 << 22;
+  constexpr float kLn2High = 0.693359375F;  // So short that n times it is exact.
+  constexpr auto kLn2Low = static_cast<float>(std::numbers::ln2 - kLn2High);
+  x = hn::Max(x, hn::Set(d, -80));
+  const V rounded = hn::MulAdd(x, hn::Set(d, std::numbers::log2e_v<float>), hn::Set(d, kRounder));
+  const V n = hn::Sub(rounded, hn::Set(d, kRounder));
+  const V r = hn::NegMulAdd(n, hn::Set(d, kLn2Low), hn::NegMulAdd(n, hn::Set(d, kLn2High), x));
+  V series = hn::Set(d, 1.0F / 720);
+#pragma GCC unroll 6
+  for (const float term : {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
+    series = hn::MulAdd(series, r, hn::Set(d, term));
+  }
+  const auto exponent = hn::ShiftLeft<23>(hn::BitCast(ints, rounded));
+  return hn::BitCast(d, hn::Add(hn::BitCast(ints, series), exponent));
 }
 
 float Largest(const float* values, size_t count) {
