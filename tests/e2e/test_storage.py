@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -134,14 +133,10 @@ def test_an_unwritable_cache_is_reported_and_done_without(model, cache):
 
 def run_with_small_disk(*arguments, killed):
     """A write past 8 KiB fails, or else kills the process in the middle of its file."""
-
-    def limit():
-        signal.signal(signal.SIGXFSZ, signal.SIG_DFL if killed else signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))
-
-    command = [BINARY, *map(str, arguments)]
-    return subprocess.run(command, preexec_fn=limit, capture_output=True).returncode
+    # Not preexec_fn, which would run gRPC's fork handlers in a copy of this process.
+    ignore = "" if killed else "trap '' XFSZ; "
+    shell = ["sh", "-c", ignore + 'ulimit -c 0; ulimit -f 16; exec "$@"', "sh"]
+    return subprocess.run([*shell, BINARY, *map(str, arguments)], capture_output=True).returncode
 
 
 @pytest.mark.parametrize("killed", [False, True])
