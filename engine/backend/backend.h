@@ -122,6 +122,9 @@ class Backend {
   // What the packed weights pass through, if they live in host memory and so can be cached.
   virtual WeightTape* weight_tape() { return nullptr; }
 
+  // Whether it would rather run this int8 convolution with `rounds_own_input`.
+  virtual bool RoundsOwnInput(const ConvOp& /*op*/) const { return false; }
+
   // Null for an InputOp. The kernel keeps no reference to the graph.
   virtual absl::StatusOr<std::unique_ptr<Kernel>> Prepare(const Graph& graph, const Node& node) = 0;
 };

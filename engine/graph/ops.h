@@ -68,6 +68,8 @@ struct LinearOp {
 struct ConvOp {
   LinearOp linear;
   Window window;
+  // x stays float32, and the back end brings it and the weight to int8 in a way of its own.
+  bool rounds_own_input = false;
 };
 
 // (x) -> activation(each channel convolved with its own filter + bias).

@@ -4,7 +4,7 @@
 
 namespace tessera {
 
-Graph Compile(Graph graph, const CompileOptions& options) {
+Graph Compile(Graph graph, const CompileOptions& options, const ConvFilter& unrounded) {
   RemoveDeadNodes(graph);
   if (options.optimize) {
     DropDeadRows(graph);
@@ -12,7 +12,7 @@ Graph Compile(Graph graph, const CompileOptions& options) {
     MergeLinears(graph);
   }
   if (options.precision == Precision::kInt8) {
-    QuantizeGraph(graph);
+    QuantizeGraph(graph, options.optimize ? unrounded : nullptr);
     if (options.optimize) FoldQuantization(graph);
   }
   return graph;

@@ -10,8 +10,11 @@ struct CompileOptions {
   bool optimize = true;
 };
 
+// Picks the convolutions that get `rounds_own_input`. Empty picks none.
+using ConvFilter = std::function<bool(const ConvOp&)>;
+
 // Runs the passes below, in order.
-Graph Compile(Graph graph, const CompileOptions& options);
+Graph Compile(Graph graph, const CompileOptions& options, const ConvFilter& unrounded = {});
 
 // Drops the nodes that no output or cache write depends on, and puts the inputs first.
 void RemoveDeadNodes(Graph& graph);
@@ -22,7 +25,7 @@ void FoldEpilogues(Graph& graph);
 // Joins linears that read the same input into one.
 void MergeLinears(Graph& graph);
 // Rounds the inputs of linears and convolutions, and the caches, to int8.
-void QuantizeGraph(Graph& graph);
+void QuantizeGraph(Graph& graph, const ConvFilter& unrounded = {});
 // Lets a norm or a binary op round its own result, and a product note its maxima.
 void FoldQuantization(Graph& graph);
 

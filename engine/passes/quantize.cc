@@ -38,7 +38,7 @@ bool CanRoundItsResult(const Op& op) {
 
 }  // namespace
 
-void QuantizeGraph(Graph& graph) {
+void QuantizeGraph(Graph& graph, const ConvFilter& unrounded) {
   Rewriter rewriter(graph);
   std::vector<NodeId> quantizers;
   const auto rounded = [&](Operand x, Quantization quantization) {
@@ -58,7 +58,12 @@ void QuantizeGraph(Graph& graph) {
   for (NodeId id = 0; id < rewriter.old_count(); ++id) {
     Node node = rewriter.Take(id);
     if (const Quantization kind = InputQuantization(graph, node); kind != Quantization::kNone) {
-      node.inputs[0] = rounded(node.inputs[0], kind);
+      auto* conv = std::get_if<ConvOp>(&node.op);
+      if (conv != nullptr && unrounded && unrounded(*conv)) {
+        conv->rounds_own_input = true;
+      } else {
+        node.inputs[0] = rounded(node.inputs[0], kind);
+      }
     }
     if (CacheSlot* slot = SlotOf(node.op)) slot->type = ElementType::kInt8;
     if (auto* attention = std::get_if<AttentionOp>(&node.op)) attention->allow_half = true;

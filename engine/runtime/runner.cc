@@ -24,7 +24,12 @@ int Bucket(int count) {
 absl::Status Reserve(Backend& backend, std::unique_ptr<Buffer>& buffer, size_t bytes) {
   if (buffer != nullptr && buffer->size() >= bytes) return absl::OkStatus();
   buffer = nullptr;
-  TESSERA_ASSIGN_OR_RETURN(buffer, backend.Allocate(std::max(bytes, kValueAlignment)));
+  // Each new buffer has to be paged in again, so small ones leave room for larger batches.
+  constexpr size_t kSmall = size_t{32} << 20U;
+  bytes = std::max(bytes, kValueAlignment);
+  auto allocated = backend.Allocate(std::max(bytes, std::min(8 * bytes, kSmall)));
+  if (!allocated.ok()) allocated = backend.Allocate(bytes);
+  TESSERA_ASSIGN_OR_RETURN(buffer, std::move(allocated));
   return absl::OkStatus();
 }
 
@@ -203,7 +208,8 @@ Runner::~Runner() = default;
 
 absl::StatusOr<std::unique_ptr<Runner>> Runner::Create(Graph graph, Backend& backend,
                                                        const CompileOptions& options) {
-  auto program = std::make_shared<Program>(Compile(std::move(graph), options));
+  auto program = std::make_shared<Program>(Compile(
+      std::move(graph), options, [&](const ConvOp& op) { return backend.RoundsOwnInput(op); }));
   for (const Node& node : program->graph.nodes) {
     absl::StatusOr<std::unique_ptr<Kernel>> kernel = backend.Prepare(program->graph, node);
     if (!kernel.ok()) return WithContext(kernel.status(), Cat(OpName(node.op), " ", node.name));

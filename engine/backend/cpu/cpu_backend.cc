@@ -17,13 +17,14 @@ constexpr int kMostRuns = 16;
 struct InstructionSet {
   const char* name;
   cpu::PrepareFunction* prepare;
+  int winograd_channels = 64;  // With fewer, its transforms cost more than they save.
 };
 
 std::vector<InstructionSet> RunnableSets() {
   std::vector<InstructionSet> sets;
 #ifdef __x86_64__
   if (__builtin_cpu_supports("x86-64-v4") && __builtin_cpu_supports("avx512vnni")) {
-    sets.push_back({"avx512vnni", cpu::avx512vnni::PrepareNode});
+    sets.push_back({"avx512vnni", cpu::avx512vnni::PrepareNode, 128});
   }
   if (__builtin_cpu_supports("x86-64-v3")) sets.push_back({"avx2", cpu::avx2::PrepareNode});
 #endif
@@ -66,6 +67,13 @@ class CpuBackend final : public Backend {
     context_.ForEach(count, [&](int index, cpu::Scratch&) { task(index); });
   }
   WeightTape* weight_tape() override { return &tape_; }
+  // What simd/winograd.cc handles.
+  bool RoundsOwnInput(const ConvOp& op) const override {
+    const LinearOp& linear = op.linear;
+    return op.window == Window{.size = 3, .padding = 1} && linear.weight.rows() % 64 == 0 &&
+           linear.weight.columns() % (9 * set_.winograd_channels) == 0 &&
+           (linear.activation == Activation::kNone || linear.activation == Activation::kRelu);
+  }
   cpu::PreparedKernel Prepare(const Graph& graph, const Node& node) override {
     return set_.prepare(context_, graph, node);
   }

@@ -132,6 +132,18 @@ TEST_P(OpTest, ConvolutionOfASliceWithResidual) {
   }
 }
 
+TEST_P(OpTest, WideConvolutionsStayWithinInt8Noise) {
+  for (const Activation activation : {Activation::kNone, Activation::kRelu}) {
+    const Graph graph = GraphOf(256, [&](Value x) {
+      const Value y = Conv(random.Layer(128, 9 * 128), Slice(x, 128, 128), {3, 1, 1});
+      // The second convolution reads the maxima that the first one notes.
+      return Conv(random.Layer(16, 128), Activate(y + Slice(x, 0, 128), activation), {});
+    });
+    // A back end that rounds in its own way is compared with the float convolution.
+    Check(graph, RandomItems({{9, 7}, {1, 1}, {2, 5}}, 256), Precision::kInt8, 3.0F / 127);
+  }
+}
+
 TEST_P(OpTest, WindowsOverEachChannel) {
   for (const Window window : {Window{3, 1, 1}, Window{3, 2, 1}, Window{2, 2, 0}}) {
     const DepthwiseConvOp depthwise{random.Vector(window.taps() * 21), random.Vector(21), window,

@@ -9,6 +9,9 @@ namespace tessera::cpu::TESSERA_ISA {
 PreparedKernel PrepareProduct(Context& context, const LinearOp& op, const Window& window,
                               Quantization input);
 
+// winograd.cc, for the convolutions that the back end takes unrounded.
+PreparedKernel PrepareWinograd(Context& context, const LinearOp& op);
+
 // rounding.cc
 PreparedKernel PrepareQuantize(Context& context, Quantization quantization);
 

@@ -4,42 +4,15 @@
 
 #include "engine/backend/cpu/movement.h"
 #include "engine/backend/cpu/simd/activations.h"
-#include "engine/backend/cpu/simd/dot_products.h"
 #include "engine/backend/cpu/simd/kernels.h"
-#include "engine/backend/cpu/simd/packed_weights.h"
+#include "engine/backend/cpu/simd/panel_product.h"
 #include "engine/backend/cpu/simd/rounding.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tessera::cpu::TESSERA_ISA {
 namespace {
 
-// What a core's second-level cache can be trusted to keep while other data streams through.
-constexpr int kResidentBytes = 256 << 10;
-constexpr int kTasksPerThread = 8;
 constexpr int kShortBlockRows = 4 * kTileRows;
-
-// How many tiles' prefetches cover one panel.
-constexpr int kPrefetchShares = 4;
-
-// Writes totals[kRows][kTileColumns]. Meanwhile one share of a panel, from `prefetch` on, is
-// brought into cache.
-template <typename Dot, int kRows, int kVectors, typename Weight>
-HWY_NOINLINE void MultiplyTile(const typename Dot::Input* x, ptrdiff_t x_stride,
-                               const Weight* panel, int depth, const Weight* prefetch,
-                               typename Dot::Total* totals) {
-  constexpr int kPerVector = kLanes * Dot::kStep;
-  TileSums<Dot, kRows, kVectors> tile;
-  const auto* end = x + depth;
-  do {
-    if constexpr (kRows > 2) {
-      __builtin_prefetch(prefetch, 0, 2);
-      prefetch += kTileVectors * kPerVector / kPrefetchShares;
-    }
-    tile.Step(x, x_stride, [&](int v) { return panel + v * kPerVector; });
-    panel += kVectors * kPerVector;
-  } while ((x += Dot::kStep) < end);
-  tile.StoreTo(totals, kTileColumns);
-}
 
 struct Tile {
   int first_row;
@@ -62,11 +35,11 @@ HWY_INLINE void PrefetchRows(const TensorView& x, int first_row, int first_colum
   }
 }
 
-// Turns a tile's sums into results.
+// Turns a tile's sums into results, and returns their largest magnitudes by lane.
 template <Activation kActivation, typename Total>
-__attribute__((flatten)) void Epilogue(const Total* totals, const Tile& tile,
-                                       const PackedWeights& weights,
-                                       const KernelArguments& arguments) {
+__attribute__((flatten)) Floats Epilogue(const Total* totals, const Tile& tile,
+                                         const PackedWeights& weights,
+                                         const KernelArguments& arguments) {
   // Locals, since the compiler must assume that a vector store changes anything else.
   const TensorView* residual = arguments.inputs.size() > 1 ? &arguments.inputs[1] : nullptr;
   const int rows = tile.rows;
@@ -74,6 +47,7 @@ __attribute__((flatten)) void Epilogue(const Total* totals, const Tile& tile,
   const float* row_scales = tile.row_scales;
   float* out = arguments.output.row<float>(tile.first_row) + first_column;
   const ptrdiff_t out_stride = arguments.output.stride;
+  Floats largest = Zeros();
   const auto finish = [&](const auto& add_residual) {
     ForEachVector(tile.columns, [&](auto at) {
       const Floats bias = Load(&weights.bias[first_column + at.index]);
@@ -83,6 +57,7 @@ __attribute__((flatten)) void Epilogue(const Total* totals, const Tile& tile,
         scale = Load(&weights.scales[first_column + at.index]);
         offset = hn::LoadU(kInts, &weights.offsets[first_column + at.index]);
       }
+      Floats column_largest = Zeros();
       for (int r = 0; r < rows; ++r) {
         const Total* total = totals + r * kTileColumns + at.index;
         Floats y;
@@ -92,19 +67,23 @@ __attribute__((flatten)) void Epilogue(const Total* totals, const Tile& tile,
           const Floats sum = hn::ConvertTo(kFloats, hn::Sub(hn::LoadU(kInts, total), offset));
           y = hn::MulAdd(sum, hn::Mul(Splat(row_scales[r]), scale), bias);
         }
-        at.Store(Activate<kActivation>(add_residual(y, at, r)), out + r * out_stride);
+        y = Activate<kActivation>(add_residual(y, at, r));
+        column_largest = KeepLarger(column_largest, y);
+        at.Store(y, out + r * out_stride);
       }
+      largest = KeepLarger(largest, at.Or(column_largest, Zeros()));
     });
   };
   if (residual == nullptr) {
     finish([](Floats y, auto /*at*/, int /*r*/) { return y; });
-    return;
+    return largest;
   }
   finish([added = residual->row<float>(tile.first_row), stride = ptrdiff_t{residual->stride},
           broadcast = residual->channels == 1, first_column](Floats y, auto at, int r) {
     return hn::Add(
         y, broadcast ? Splat(added[r * stride]) : at.Load(added + r * stride + first_column));
   });
+  return largest;
 }
 
 template <typename Dot>
@@ -118,30 +97,11 @@ class Product final : public Kernel {
   }
 
   void Run(const KernelArguments& arguments) override {
-    const int rows = arguments.output.rows();
-    const int panels = DivideUp(weights_.outputs, kTileColumns);
-    const int block_rows = BlockRows(rows);
-    const int blocks = DivideUp(rows, block_rows);
-    const int wanted_tasks = context_.threads() == 1 ? 1 : context_.threads() * kTasksPerThread;
-    const int splits = std::min(panels, DivideUp(wanted_tasks, blocks));
     const TensorView& out = arguments.output;
     if (out.maxima != nullptr) std::fill_n(out.maxima, out.layout.items.size(), 0.0F);
-    context_.ForEach(blocks * splits, [&](int task, Scratch& scratch) {
-      const int first_row = task / splits * block_rows;
-      const Block block =
-          LoadBlock(arguments, first_row, std::min(block_rows, rows - first_row), scratch);
-      const int split = task % splits;
-      const int begin = panels * split / splits * kTileColumns;
-      const int end = std::min(panels * (split + 1) / splits * kTileColumns, weights_.outputs);
-      for (int column = begin; column < end; column += kTileColumns) {
-        MultiplyPanel(block, column, arguments);
-      }
-      if (out.maxima == nullptr) return;
-      TensorView written = out;
-      written.data += begin * sizeof(float);
-      written.channels = end - begin;
-      RaiseMaxima(written, first_row, first_row + block.rows, out.maxima);
-    });
+    ForEachPanelRange(
+        context_, out.rows(), MostBlockRows(out.rows()), out.channels,
+        [&](const PanelRange& range, Scratch& scratch) { RunRange(range, arguments, scratch); });
   }
 
  private:
@@ -159,15 +119,33 @@ class Product final : public Kernel {
     const float* scales;
   };
 
+  void RunRange(const PanelRange& range, const KernelArguments& arguments, Scratch& scratch) const {
+    const Block block = LoadBlock(arguments, range.first_row, range.rows, scratch);
+    Floats largest = Zeros();
+    for (int column = range.begin; column < range.end; column += kTileColumns) {
+      largest = KeepLarger(largest, MultiplyPanel(block, column, arguments));
+    }
+    if (arguments.output.maxima == nullptr) return;
+    TensorView written = arguments.output;
+    const RowCursor first(written.layout, range.first_row);
+    if (first.row_in_item() + range.rows <= first.extent().rows()) {
+      RaiseMagnitude(written.maxima[first.item], largest);
+      return;
+    }
+    // The block holds several items, whose magnitudes have to be told apart.
+    written.data += range.begin * sizeof(float);
+    written.channels = range.end - range.begin;
+    RaiseMaxima(written, range.first_row, range.first_row + range.rows, written.maxima);
+  }
+
   // If all the weights stay in cache, short blocks write the result in order. If not, blocks are as
   // tall as the cache allows, since each one reads the weights from further away again.
-  int BlockRows(int rows) const {
+  int MostBlockRows(int rows) const {
     const size_t weight_bytes = sizeof(Weight) * weights_.depth * weights_.outputs;
     const int fitting = kResidentBytes / static_cast<int>(sizeof(Input) * weights_.depth);
-    const int most = weight_bytes <= kResidentBytes && rows > 16 * kTileRows
-                         ? kShortBlockRows
-                         : std::clamp(fitting, 8 * kTileRows, 48 * kTileRows);
-    return RoundUp(DivideUp(rows, DivideUp(rows, most)), kTileRows);
+    return weight_bytes <= kResidentBytes && rows > 16 * kTileRows
+               ? kShortBlockRows
+               : std::clamp(fitting, 8 * kTileRows, 48 * kTileRows);
   }
 
   // The rows as the tiles read them: in place if they can be, or else in the scratch memory.
@@ -222,38 +200,30 @@ class Product final : public Kernel {
     }
   }
 
-  void MultiplyPanel(const Block& block, int first_column, const KernelArguments& arguments) const {
-    const size_t depth = weights_.depth;
-    const Weight* panel =
-        reinterpret_cast<const Weight*>(weights_.panels.get()) + first_column * depth;
-    const int columns = std::min(kTileColumns, weights_.outputs - first_column);
-    const bool last = first_column + columns == weights_.outputs;
+  Floats MultiplyPanel(const Block& block, int first_column,
+                       const KernelArguments& arguments) const {
+    Floats largest = Zeros();
+    const Panel<Weight> panel = PanelOf<Weight>(weights_, first_column);
     alignas(64) Total totals[kTileRows * kTileColumns];
-    for (int r = 0, share = 0; r < block.rows; r += kTileRows, ++share) {
+    for (int r = 0; r < block.rows; r += kTileRows) {
       const int rows = std::min(kTileRows, block.rows - r);
-      // The first few tiles fetch the next panel, so that it does not stall on memory.
-      const Weight* prefetch =
-          last || share >= kPrefetchShares
-              ? panel
-              : panel + (kPrefetchShares + share) * depth * kTileColumns / kPrefetchShares;
       // The epilogue's lines are fetched during the product, or a block early if that is short.
       PrefetchRows(arguments.inputs.size() > 1 ? arguments.inputs[1] : arguments.output,
                    block.first_row + r + (block.rows <= kShortBlockRows ? block.rows : 0),
                    first_column);
-      WithTileShape(rows, columns, [&]<int kRows, int kVectors>() {
-        MultiplyTile<Dot, kRows, kVectors>(block.inputs + r * block.stride, block.stride, panel,
-                                           weights_.depth, prefetch, totals);
-      });
-      epilogue_(totals, {block.first_row + r, rows, first_column, columns, block.scales + r},
-                weights_, arguments);
+      MultiplyRows<Dot>(block.inputs + r * block.stride, block.stride, rows, panel, r / kTileRows,
+                        totals, kTileColumns);
+      const Tile tile{block.first_row + r, rows, first_column, panel.columns, block.scales + r};
+      largest = KeepLarger(largest, epilogue_(totals, tile, weights_, arguments));
     }
+    return largest;
   }
 
   Context& context_;
   PackedWeights weights_;
   Window window_;
   Quantization input_;
-  void (*epilogue_)(const Total*, const Tile&, const PackedWeights&, const KernelArguments&);
+  Floats (*epilogue_)(const Total*, const Tile&, const PackedWeights&, const KernelArguments&);
 };
 
 }  // namespace

@@ -12,7 +12,10 @@ PreparedKernel PrepareNode(Context& context, const Graph& graph, const Node& nod
   return std::visit(
       Overloaded{[](const InputOp&) -> PreparedKernel { return nullptr; },
                  [&](const LinearOp& op) { return product(op, {}); },
-                 [&](const ConvOp& op) { return product(op.linear, op.window); },
+                 [&](const ConvOp& op) {
+                   return op.rounds_own_input ? PrepareWinograd(context, op.linear)
+                                              : product(op.linear, op.window);
+                 },
                  [&](const QuantizeOp&) { return PrepareQuantize(context, node.quantization); },
                  [&](const auto& op) { return Prepare(context, op); }},
       node.op);

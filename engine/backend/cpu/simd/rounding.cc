@@ -115,14 +115,6 @@ HWY_INLINE void ForEachStretch(const TensorView& x, int begin, int end, const Vi
   }
 }
 
-void RaiseMagnitude(float& shared, Floats magnitudes) {
-  std::atomic_ref<int32_t> bits(reinterpret_cast<int32_t&>(shared));
-  const auto raised = std::bit_cast<int32_t>(LargestOfEach(&magnitudes, 1)[0]);
-  int32_t seen = bits.load(std::memory_order_relaxed);
-  while (seen < raised && !bits.compare_exchange_weak(seen, raised, std::memory_order_relaxed)) {
-  }
-}
-
 // The scales are by item. They hold the largest magnitudes until all rows are rounded.
 void QuantizeItems(Context& context, Quantization quantization, const TensorView& x,
                    const TensorView& out) {
@@ -171,6 +163,18 @@ Magnitudes RotateRows(const RowGroup& group, float* to) {
 void UnrotateRow(float* row, int count) {
   Floats unused;
   TransformRows<true>({row, count, 1, count}, row, &unused);
+}
+
+void RaiseMagnitude(float& shared, Floats magnitudes) {
+  std::atomic_ref<int32_t> bits(reinterpret_cast<int32_t&>(shared));
+  // Seldom does anything exceed it, and a comparison is cheaper than a reduction.
+  if (hn::AllFalse(kInts, hn::Gt(hn::BitCast(kInts, magnitudes),
+                                 hn::Set(kInts, bits.load(std::memory_order_relaxed)))))
+    return;
+  const auto raised = std::bit_cast<int32_t>(LargestOfEach(&magnitudes, 1)[0]);
+  int32_t seen = bits.load(std::memory_order_relaxed);
+  while (seen < raised && !bits.compare_exchange_weak(seen, raised, std::memory_order_relaxed)) {
+  }
 }
 
 void RaiseMaxima(const TensorView& x, int begin, int end, float* maxima) {

@@ -43,6 +43,8 @@ Magnitudes LargestMagnitudes(const RowGroup& group);
 Magnitudes RotateRows(const RowGroup& group, float* to);
 void UnrotateRow(float* row, int count);
 
+// Thread-safe.
+void RaiseMagnitude(float& shared, Floats magnitudes);
 // Raises each item's entry in `maxima` to the largest magnitude among these rows. Thread-safe.
 void RaiseMaxima(const TensorView& x, int begin, int end, float* maxima);
 
