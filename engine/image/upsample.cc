@@ -53,7 +53,7 @@ HWY_INLINE V Decay(V x) {
   const hn::RebindToSigned<decltype(d)> ints;
   // x = n ln 2 + r. Adding kRounder leaves the nearest whole number in a float's lowest bits.
   constexpr float kRounder = 3 << 22;
-  constexpr float kLn2High = 0.693359375F;  // So short that n times it is exact.
+  constexpr float kLn2High = 355.0F / 512;  // So short that n times it is exact.
   constexpr auto kLn2Low = static_cast<float>(std::numbers::ln2 - kLn2High);
   x = hn::Max(x, hn::Set(d, -80));
   const V rounded = hn::MulAdd(x, hn::Set(d, std::numbers::log2e_v<float>), hn::Set(d, kRounder));
