@@ -17,6 +17,8 @@ namespace {
 
 using Names = ResNetConfig::Names;
 
+constexpr float kEpsilon = 1e-5f;
+
 // Where a convolution and its batch norm are.
 struct Unit {
   std::string_view conv;
@@ -50,15 +52,20 @@ struct Balanced {
   std::vector<float> factors;
 };
 
-Value ConvNorm(const Scope& s, const Unit& unit, const Balanced& in, int size, int stride,
-               int dilation = 1) {
-  const Scope conv = (s / unit.conv).Biased(false);
-  const Window window = {
-      .size = size, .stride = stride, .padding = size / 2 * dilation, .dilation = dilation};
-  LinearOp op = ReadLinear(conv, in.x.channels() * window.taps());
+LinearOp ReadFilters(const Scope& conv, const Balanced& in, int taps) {
+  LinearOp op = ReadLinear(conv.Biased(false), in.x.channels() * taps);
   op.weight = op.weight.TransposeWithinRows(in.x.channels());
   if (!in.factors.empty()) op.weight = ScaleColumns(op.weight, in.factors);
-  return BatchNorm(s / unit.norm, Conv(std::move(op), in.x, window, conv.path()), 1e-5f);
+  return op;
+}
+
+Value ConvNorm(const Scope& s, const Unit& unit, const Balanced& in, int size, int stride,
+               int dilation = 1) {
+  const Scope conv = s / unit.conv;
+  const Window window = {
+      .size = size, .stride = stride, .padding = size / 2 * dilation, .dilation = dilation};
+  const Value x = Conv(ReadFilters(conv, in, window.taps()), in.x, window, conv.path());
+  return BatchNorm(s / unit.norm, x, kEpsilon);
 }
 
 // The channels of an image share one int8 scale, and in trained networks a few are tens of times
@@ -89,14 +96,17 @@ Balanced Stem(const Scope& s, const ResNetConfig& c, Value pixels) {
   return out;
 }
 
-// A shortcut that reads the stem, the only one with balanced input, stays in float. It is a
-// hundredth of ResNet-50's work, and in int8 would cause two thirds of its divergence from float.
+// The shortcut that reads the stem is the only one with balanced input. With one scale per image it
+// would cause two thirds of ResNet-50's divergence from float, so it is a Linear, whose input is
+// rotated and scaled by row, or else stays in float.
 Value Shortcut(const Scope& s, const Unit& unit, const Balanced& in, int stride) {
   const bool after_stem = !in.factors.empty();
   if (stride == 1 && !s.Has(unit.conv) && !s.Has(unit.norm)) {
     return after_stem ? Affine(in.x, in.factors) : in.x;
   }
-  return ConvNorm(after_stem ? s.InFloat() : s, unit, in, 1, stride);
+  if (!after_stem || stride > 1) return ConvNorm(after_stem ? s.InFloat() : s, unit, in, 1, stride);
+  const Scope conv = s / unit.conv;
+  return BatchNorm(s / unit.norm, Linear(ReadFilters(conv, in, 1), in.x, conv.path()), kEpsilon);
 }
 
 // `stride` and `first_dilation` apply to the first 3 x 3 convolution.

@@ -207,10 +207,11 @@ class Product final : public Kernel {
     alignas(64) Total totals[kTileRows * kTileColumns];
     for (int r = 0; r < block.rows; r += kTileRows) {
       const int rows = std::min(kTileRows, block.rows - r);
-      // The epilogue's lines are fetched during the product, or a block early if that is short.
-      PrefetchRows(arguments.inputs.size() > 1 ? arguments.inputs[1] : arguments.output,
-                   block.first_row + r + (block.rows <= kShortBlockRows ? block.rows : 0),
-                   first_column);
+      // Short products outrun memory, so the epilogue's lines are fetched a block early.
+      if (block.rows <= kShortBlockRows) {
+        PrefetchRows(arguments.inputs.size() > 1 ? arguments.inputs[1] : arguments.output,
+                     block.first_row + r + block.rows, first_column);
+      }
       MultiplyRows<Dot>(block.inputs + r * block.stride, block.stride, rows, panel, r / kTileRows,
                         totals, kTileColumns);
       const Tile tile{block.first_row + r, rows, first_column, panel.columns, block.scales + r};
