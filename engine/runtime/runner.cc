@@ -33,6 +33,16 @@ absl::Status Reserve(Backend& backend, std::unique_ptr<Buffer>& buffer, size_t b
   return absl::OkStatus();
 }
 
+// An image's pixels or logits take milliseconds to copy, while the other threads would stand idle.
+void CopyOnAllThreads(Backend& backend, void* to, const void* from, size_t bytes) {
+  constexpr size_t kPart = size_t{128} << 10U;
+  backend.ParallelFor(static_cast<int>(DivideUp(bytes, kPart)), [&](int part) {
+    const size_t begin = part * kPart;
+    std::memcpy(static_cast<std::byte*>(to) + begin, static_cast<const std::byte*>(from) + begin,
+                std::min(kPart, bytes - begin));
+  });
+}
+
 }  // namespace
 
 // What a runner shares with its twins.
@@ -179,7 +189,7 @@ absl::Status Runner::State::WriteInput(NodeId id, std::span<const BatchItem> ite
       if (op.compute) {
         op.compute({extent, ExtentsOf(i), items[i].first_position, items[i].prompt_length}, to);
       } else {
-        std::memcpy(to, items[i].inputs[op.index].data, extent.rows() * row_bytes);
+        CopyOnAllThreads(backend, to, items[i].inputs[op.index].data, extent.rows() * row_bytes);
       }
       if (node.type == ElementType::kInt32) {
         const std::span indices(reinterpret_cast<const int32_t*>(to), extent.rows());
@@ -286,6 +296,11 @@ absl::StatusOr<std::vector<std::vector<HostTensor>>> Runner::TakeOutputs() const
       const auto [first, extent] = view.layout.items[i];
       const HostTensor& copy =
           outputs[i].emplace_back(ElementType::kFloat32, extent, view.channels);
+      if (view.stride == view.channels) {
+        CopyOnAllThreads(backend(), copy.data(), view.row<float>(first),
+                         copy.size() * sizeof(float));
+        continue;
+      }
       for (int row = 0; row < extent.rows(); ++row) {
         std::copy_n(view.row<float>(first + row), view.channels, copy.row(row).data());
       }

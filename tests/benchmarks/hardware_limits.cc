@@ -4,12 +4,15 @@
 //   hardware_limits THREADS
 #include <sys/auxv.h>
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <charconv>
 #include <chrono>
 #include <cstdint>
 #include <cstring>
 #include <iostream>
+#include <memory>
 #include <thread>
 #include <tuple>
 #include <vector>
@@ -97,10 +100,15 @@ double BytesPerSecond(int threads) {
   constexpr size_t kBytes = size_t{1} << 30;  // Far more than any cache holds.
   constexpr size_t kLine = 64;
   constexpr size_t kStreams = 4;  // One alone does not keep a core's prefetchers busy.
-  const std::vector<uint8_t> memory(kBytes, 1);
+  const auto memory = std::make_unique_for_overwrite<uint8_t[]>(kBytes);
+  constexpr size_t kPage = size_t{64} << 10;
+  // Huge pages, as weights have. Small ones would measure the page walks.
+  madvise(memory.get() + (-reinterpret_cast<uintptr_t>(memory.get()) % kPage), kBytes - kPage,
+          MADV_HUGEPAGE);
+  std::fill_n(memory.get(), kBytes, 1);
   const size_t length = kBytes / threads / kStreams;
   const double seconds = BestSeconds(threads, [&](int thread) {
-    const volatile uint8_t* part = memory.data() + (thread * kStreams * length);
+    const volatile uint8_t* part = memory.get() + (thread * kStreams * length);
     for (size_t at = 0; at < length; at += kLine) {
       for (size_t stream = 0; stream < kStreams; ++stream)
         std::ignore = +part[(stream * length) + at];

@@ -58,7 +58,9 @@ __attribute__((flatten)) Floats Epilogue(const Total* totals, const Tile& tile,
         offset = hn::LoadU(kInts, &weights.offsets[first_column + at.index]);
       }
       Floats column_largest = Zeros();
-      for (int r = 0; r < rows; ++r) {
+      TESSERA_UNROLL
+      for (int r = 0; r < kTileRows; ++r) {
+        if (r == rows) break;
         const Total* total = totals + r * kTileColumns + at.index;
         Floats y;
         if constexpr (std::is_same_v<Total, float>) {
@@ -143,9 +145,8 @@ class Product final : public Kernel {
   int MostBlockRows(int rows) const {
     const size_t weight_bytes = sizeof(Weight) * weights_.depth * weights_.outputs;
     const int fitting = kResidentBytes / static_cast<int>(sizeof(Input) * weights_.depth);
-    return weight_bytes <= kResidentBytes && rows > 16 * kTileRows
-               ? kShortBlockRows
-               : std::clamp(fitting, 8 * kTileRows, 48 * kTileRows);
+    if (weight_bytes <= kResidentBytes && rows > 16 * kTileRows) return kShortBlockRows;
+    return std::clamp(fitting, 8 * kTileRows, 48 * kTileRows);
   }
 
   // The rows as the tiles read them: in place if they can be, or else in the scratch memory.
@@ -175,6 +176,10 @@ class Product final : public Kernel {
 
     scratch.holds = first_row;
     RowCursor at(arguments.output.layout, first_row);
+    if (!copied && at.row_in_item() + rows <= at.extent().rows()) {
+      std::fill_n(scales, rows, x.scales[at.item]);
+      return block;
+    }
     for (int r = 0; r < rows; ++r, at.Advance()) {
       if (scaled_by_item) scales[r] = x.scales[at.item];
       std::byte* copy = copies + r * row_bytes;
@@ -204,6 +209,7 @@ class Product final : public Kernel {
                        const KernelArguments& arguments) const {
     Floats largest = Zeros();
     const Panel<Weight> panel = PanelOf<Weight>(weights_, first_column);
+    Prefetch prefetch = PrefetchFor<Dot>(panel, block.rows);
     alignas(64) Total totals[kTileRows * kTileColumns];
     for (int r = 0; r < block.rows; r += kTileRows) {
       const int rows = std::min(kTileRows, block.rows - r);
@@ -212,7 +218,7 @@ class Product final : public Kernel {
         PrefetchRows(arguments.inputs.size() > 1 ? arguments.inputs[1] : arguments.output,
                      block.first_row + r + block.rows, first_column);
       }
-      MultiplyRows<Dot>(block.inputs + r * block.stride, block.stride, rows, panel, r / kTileRows,
+      MultiplyRows<Dot>(block.inputs + r * block.stride, block.stride, rows, panel, prefetch,
                         totals, kTileColumns);
       const Tile tile{block.first_row + r, rows, first_column, panel.columns, block.scales + r};
       largest = KeepLarger(largest, epilogue_(totals, tile, weights_, arguments));

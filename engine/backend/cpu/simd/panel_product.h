@@ -9,8 +9,6 @@ namespace tessera::cpu::TESSERA_ISA {
 
 // What a core's second-level cache can be trusted to keep while other data streams through.
 inline constexpr int kResidentBytes = 256 << 10;
-// How many tiles' prefetches cover one panel.
-inline constexpr int kPrefetchShares = 4;
 
 template <typename Weight>
 struct Panel {
@@ -28,40 +26,50 @@ Panel<Weight> PanelOf(const PackedWeights& packed, int first_column) {
       std::min(kTileColumns, left), packed.depth, left <= kTileColumns};
 }
 
-// Meanwhile one share of a panel, from `prefetch` on, is brought into cache.
+// What a tile brings into cache while it works: `pace` bytes for each step, from `next` on.
+struct Prefetch {
+  const char* next;
+  ptrdiff_t pace;
+};
+
 template <typename Dot, int kRows, int kVectors, typename Weight>
 HWY_NOINLINE void MultiplyTile(const typename Dot::Input* x, ptrdiff_t x_stride,
-                               const Weight* weights, int depth, const Weight* prefetch,
+                               const Weight* weights, int depth, Prefetch prefetch,
                                typename Dot::Total* totals, ptrdiff_t totals_stride) {
   constexpr int kPerVector = kLanes * Dot::kStep;
   TileSums<Dot, kRows, kVectors> tile;
   const auto* end = x + depth;
   do {
-    if constexpr (kRows > 2) {
-      __builtin_prefetch(prefetch, 0, 2);
-      prefetch += kTileVectors * kPerVector / kPrefetchShares;
-    }
+    __builtin_prefetch(prefetch.next, 0, 2);
+    if constexpr (kLanes == 16) __builtin_prefetch(prefetch.next + 64, 0, 2);
+    prefetch.next += prefetch.pace;
     tile.Step(x, x_stride, [&](int v) { return weights + v * kPerVector; });
     weights += kVectors * kPerVector;
   } while ((x += Dot::kStep) < end);
   tile.StoreTo(totals, totals_stride);
 }
 
-// Multiplies up to kTileRows rows. A block's first few tiles also fetch the next panel, so that it
-// does not stall on memory.
+// Spreads the fetching of the next panel evenly over a block's tiles, so that memory is never idle
+// and never waited for. A lone tile streams fastest unaided.
+template <typename Dot, typename Weight>
+Prefetch PrefetchFor(const Panel<Weight>& panel, int block_rows) {
+  constexpr ptrdiff_t kStepBytes = sizeof(Weight) * kTileColumns * Dot::kStep;
+  const auto* start = reinterpret_cast<const char*>(panel.weights);
+  if (panel.last || block_rows <= kTileRows) return {start, 0};
+  return {start + panel.depth / Dot::kStep * kStepBytes,
+          std::min(kStepBytes / 2, DivideUp(kStepBytes * kTileRows, block_rows))};
+}
+
+// Multiplies up to kTileRows rows, and moves `prefetch` on.
 template <typename Dot, typename Weight>
 HWY_INLINE void MultiplyRows(const typename Dot::Input* x, ptrdiff_t x_stride, int rows,
-                             const Panel<Weight>& panel, int tile_in_block,
+                             const Panel<Weight>& panel, Prefetch& prefetch,
                              typename Dot::Total* totals, ptrdiff_t totals_stride) {
-  const Weight* prefetch = panel.weights;
-  if (!panel.last && tile_in_block < kPrefetchShares) {
-    prefetch +=
-        ptrdiff_t{kPrefetchShares + tile_in_block} * panel.depth * kTileColumns / kPrefetchShares;
-  }
   WithTileShape(rows, panel.columns, [&]<int kRows, int kVectors>() {
     MultiplyTile<Dot, kRows, kVectors>(x, x_stride, panel.weights, panel.depth, prefetch, totals,
                                        totals_stride);
   });
+  prefetch.next += prefetch.pace * (panel.depth / Dot::kStep);
 }
 
 // One task: a block of rows, and the output columns of some whole panels.

@@ -61,8 +61,16 @@ struct Rounder {
   }
   template <typename Narrow>
   HWY_INLINE auto Narrowed(Floats v) const {
+#if HWY_TARGET == HWY_AVX3  // One instruction, where Highway takes several.
+    if constexpr (sizeof(Narrow) == 1) {
+      return hn::Vec128<Narrow>{_mm512_maskz_cvtepi32_epi8(0xFFFF, LowBits(v).raw)};
+    } else {
+      return hn::Vec256<Narrow>{_mm512_maskz_cvtepi32_epi16(0xFFFF, LowBits(v).raw)};
+    }
+#else
     const hn::ScalableTag<uint32_t> words;
     return hn::TruncateTo(hn::Rebind<Narrow, decltype(words)>(), hn::BitCast(words, LowBits(v)));
+#endif
   }
 
   HWY_INLINE void Round(const float* row, int count, uint8_t* out) const {

@@ -159,9 +159,10 @@ class WinogradKernel final : public Kernel {
   void Multiply(const Block& block, int patches, int column) const {
     for (int term = 0; term < kTerms; ++term) {
       const Panel<int8_t> panel = PanelOf<int8_t>(weights_, column * kTerms + term * kTileColumns);
+      Prefetch prefetch = PrefetchFor<Int8Dot>(panel, patches);
       for (int i = 0; i < patches; i += kTileRows) {
         MultiplyRows<Int8Dot>(block.inputs + i * block.stride + term * weights_.depth, block.stride,
-                              patches - i, panel, i / kTileRows,
+                              patches - i, panel, prefetch,
                               block.totals + i * kPatchTotals + term * kTileColumns, kPatchTotals);
       }
     }
