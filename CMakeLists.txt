@@ -1,4 +1,5 @@
-cmake_minimum_required(VERSION 3.25)
+# Asking for 3.25 would make its FindCUDAToolkit fail on CUDA 13, which has no nvToolsExt.
+cmake_minimum_required(VERSION 3.24)
 project(Tessera VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TESSERA_TESTS "Build the tests and benchmarks" ON)
