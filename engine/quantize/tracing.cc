@@ -135,7 +135,13 @@ absl::StatusOr<Roundings> TraceRoundings(const std::filesystem::path& folder,
     const Graph& graph = runner->graph();
     for (const Node& node : graph.nodes) {
       if (const LinearOp* linear = LinearOf(node.op)) {
-        tracer.Trace(linear->weight, graph.Producer(node.inputs[0]).quantization, roundings);
+        // Its input stays float, but it is no product kept in float.
+        const auto* conv = std::get_if<ConvOp>(&node.op);
+        const bool rounds_itself = conv != nullptr && conv->rounds_own_input;
+        tracer.Trace(linear->weight,
+                     rounds_itself ? Quantization::kSignedItems
+                                   : graph.Producer(node.inputs[0]).quantization,
+                     roundings);
       }
     }
   }

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness import SAMPLE_DATA, Server, pb
+from harness import SAMPLE_DATA, Server, pb, run
 
 
 @pytest.fixture(scope="module")
@@ -73,3 +73,12 @@ def test_detect_finds_the_annotated_cats(defaults):
     for box, (x, y, width, height) in zip(boxes, expected, strict=True):
         corners = [box.x_min, box.y_min, box.x_max, box.y_max]
         assert corners == pytest.approx([x, y, x + width, y + height], abs=32)
+
+
+def test_a_quantized_convolutional_model_takes_a_quarter_of_the_bytes(defaults, tmp_path):
+    """No tiny model is wide enough for the convolutions that the CPU rounds in its own way."""
+    stub_with(defaults, "facebook/detr-resnet-50")
+    result = run("quantize", "facebook/detr-resnet-50", tmp_path / "int8", env={})
+    assert result.code == 0, result.err
+    float32_bytes = 4 * 41.6e6
+    assert sum(file.stat().st_size for file in (tmp_path / "int8").iterdir()) < 0.27 * float32_bytes
