@@ -33,9 +33,9 @@ constexpr size_t KeysOffset(const CacheSlot& slot, int head) {
 }
 
 // Copy up to a page of one head's keys or values.
-void PackKeys(const RowGroup& rows, float* page);
-void PackKeys(const RowGroup& rows, int16_t* page);
-void PackValues(const RowGroup& rows, float* page);
-void PackValues(const RowGroup& rows, int16_t* page);
+void PackKeys(const RowGroup& group, float* page);
+void PackKeys(const RowGroup& group, int16_t* page);
+void PackValues(const RowGroup& group, float* page);
+void PackValues(const RowGroup& group, int16_t* page);
 
 }  // namespace tessera::cpu::TESSERA_ISA
