@@ -18,6 +18,7 @@ struct FloatDot {
 
   struct Accumulator {
     Floats sum;
+    HWY_INLINE Accumulator() {}  // NOLINT(modernize-use-equals-default): see TileSums.
     HWY_INLINE void Clear() { sum = Zeros(); }
     HWY_INLINE void Add(Floats x, Floats w) { sum = hn::MulAdd(x, w, sum); }
     HWY_INLINE void StoreTo(float* to) const { Store(sum, to); }
@@ -61,6 +62,7 @@ struct Int16Dot {
     HWY_INLINE void StoreTo(int32_t* to) const { hn::StoreU(sum, kInts, to); }
 #else
     Ints second;
+    HWY_INLINE Accumulator() {}  // NOLINT(modernize-use-equals-default): see TileSums.
     HWY_INLINE void Clear() { sum = second = hn::Zero(kInts); }
     HWY_INLINE void Add(Weights x, Weights w) {
       sum = hn::ReorderWidenMulAccumulate(kInts, x, w, sum, second);
