@@ -11,7 +11,7 @@ namespace {
 constexpr double kUsualWaitRows = 3;
 constexpr double kUsualWeight = 4;
 // Measurements fade with every step, so a price that has stopped all drafting is tried again.
-constexpr double kSumsKept = 0.98;
+constexpr double kSumsKept = 0.995;
 // Anything dearer is put down to the thread having been descheduled.
 constexpr double kHighestPrice = 1.5;
 constexpr int kMostStepsSincePlain = 32;
