@@ -29,10 +29,6 @@ inline constexpr int kTileColumns = kTileVectors * kLanes;
 HWY_INLINE Floats Splat(float value) { return hn::Set(kFloats, value); }
 HWY_INLINE Floats Zeros() { return hn::Zero(kFloats); }
 HWY_INLINE Floats Load(const float* from) { return hn::LoadU(kFloats, from); }
-HWY_INLINE Floats Load(const int8_t* from) {
-  const hn::Rebind<int8_t, hn::ScalableTag<float>> bytes;
-  return hn::ConvertTo(kFloats, hn::PromoteTo(kInts, hn::LoadU(bytes, from)));
-}
 HWY_INLINE void Store(Floats v, float* to) { hn::StoreU(v, kFloats, to); }
 HWY_INLINE float Sum(Floats v) { return hn::GetLane(hn::SumOfLanes(kFloats, v)); }
 HWY_INLINE float Largest(Floats v) { return hn::GetLane(hn::MaxOfLanes(kFloats, v)); }
